@@ -89,6 +89,13 @@ groups:
           summary: "{{ $labels.policy }}: the budget is spent, so nothing is watched until midnight UTC."
           runbook: docs/runbook.md#shiftwatchbudgetspent
 
+      - alert: ShiftwatchVersionChange
+        expr: max by (namespace, policy) (last_over_time(shiftwatch_alert_firing{kind="version_change"}[15m])) == 1
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.policy }}: a server reports another model than it did."
+          runbook: docs/runbook.md#shiftwatchversionchange
+
       # Rows that are refused for what they hold are missing from the test, and can tilt it.
       - alert: ShiftwatchTrafficRefused
         expr: sum by (namespace, policy, reason) (increase(shiftwatch_traffic_refused_total[15m])) > 0

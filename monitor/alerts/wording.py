@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from monitor.domain.alerts import Alert
+from monitor.domain.examples import USUALLY
 from monitor.domain.excerpts import excerpts
 from monitor.domain.messages import SIDES
 from monitor.domain.text import both_ends, one_line
@@ -52,4 +53,6 @@ def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str
 def extract_note(extracted: str | None) -> str:
     if extracted is None:
         return ""
+    if extracted.startswith(USUALLY):
+        return f" [{one_line(extracted, 200)}]"
     return f" [extracted: {one_line(extracted, 80)}]" if extracted else " [no answer found]"

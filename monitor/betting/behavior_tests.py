@@ -35,11 +35,13 @@ _MEASURE_EVERY = 512
 
 class Feeds(NamedTuple):
     """`Feeds` lists the pairs that each test bets on, by index and in the order drawn. Each of
-    `rows` feeds the group beside it in `groups`, in which later turns count as one more group."""
+    `rows` feeds the group beside it in `groups`, in which later turns count as one more group.
+    `requests` has the id of each pair's request, if the behavior has a memory."""
 
     overall: Array
     rows: Array
     groups: Array
+    requests: Array | None = None
 
 
 class BehaviorTests:
@@ -82,8 +84,12 @@ class BehaviorTests:
         rows, tests, before = rows[order], tests[order], self._seen.copy()
         frozen = 0 in self._open or any(test.untestable for test in open_tests.values())
         self.watchers.learn_only(~np.isin(np.arange(len(before)), [*self._open]) & (not frozen))
+        scores = pairs
+        if self.watchers.memory:  # There is no reference, so its place is free for the request.
+            pairs = pairs.copy()
+            pairs[:, 0].T[:] = feeds.requests
         fired, trace = self.watchers.update(pairs, rows, tests)
-        scalars = pairs if pairs.ndim == 2 else trace.values
+        scalars = scores if scores.ndim == 2 else trace.values
         self._seen += np.bincount(tests, minlength=len(before))
         self._recent.add(tests, scalars[rows])
         events: list[tuple[int, int, FiringKind]] = []

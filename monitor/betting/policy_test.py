@@ -1,10 +1,14 @@
 """This module tests all of a policy's behaviors together, with one alpha."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from monitor.betting.behavior_tests import BehaviorTests
 from monitor.betting.behavior_tests import Feeds as Feeds
+from monitor.betting.history.bounds import History
 from monitor.betting.history.overall import HistoryTest
+from monitor.betting.memory.forecasts import Forecasts
+from monitor.betting.memory.mix import PromptMix
+from monitor.betting.memory.replies import ReplyMemory
 from monitor.betting.state import Array, State, from_bytes, nest, part, to_bytes
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.watchers import METHODS
@@ -80,20 +84,37 @@ class PolicyTest:
             state |= nest(name, tests.state())
         return to_bytes(state)
 
-    def save_histories(self, names: Iterable[str]) -> dict[str, bytes]:
-        """Return the histories of these behaviors, by the name of each history."""
-        return {
-            key: to_bytes(history.state())
-            for name in names
-            if (key := self._tolerances[name].history)
-            and (history := self._tests[name].watchers.history)
-        }
+    def history_of(self, name: str) -> History | None:
+        return self._tests[name].watchers.history
 
-    def load(self, data: bytes | None, histories: Mapping[str, bytes] | None = None) -> None:
-        """Go on from what was saved for a test with the same settings."""
+    def memory_of(self, name: str) -> ReplyMemory | Forecasts | None:
+        return self._tests[name].watchers.memory
+
+    def _lasting(self, name: str) -> Iterator[tuple[str, History | ReplyMemory | Forecasts]]:
+        """Yield what a behavior has learned that outlasts an epoch, each part with its name."""
+        tolerance, watchers = self._tolerances[name], self._tests[name].watchers
+        if tolerance.history and watchers.history:
+            yield tolerance.history, watchers.history
+        if tolerance.memory and watchers.memory:
+            yield tolerance.memory, watchers.memory
+
+    def save_histories(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Return the histories and the memories of these behaviors, by their names."""
+        return {key: to_bytes(one.state()) for name in names for key, one in self._lasting(name)}
+
+    def load(
+        self,
+        data: bytes | None,
+        histories: Mapping[str, bytes] | None = None,
+        mixes: Mapping[str, PromptMix] | None = None,
+    ) -> None:
+        """Go on from what was saved for a test with the same settings. `mixes` has the prompts of
+        each behavior that has a memory."""
         state = from_bytes(data) if data else {}
         for name, tests in self._tests.items():
-            saved = (histories or {}).get(self._tolerances[name].history or "")
-            if saved and (history := tests.watchers.history):
-                history.restore(from_bytes(saved))
+            for key, lasting in self._lasting(name):
+                if saved := (histories or {}).get(key):
+                    lasting.restore(from_bytes(saved))
+            if tests.watchers.memory:
+                tests.watchers.memory.use((mixes or {})[name])
             tests.restore(part(name, state))

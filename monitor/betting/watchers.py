@@ -1,6 +1,8 @@
 """This module gives each test its *watcher*: the bets with which it looks for a new shift."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
 from monitor.betting.history.overall import HistoryTest
 from monitor.betting.means import MeanTest
+from monitor.betting.memory.forecasts import Forecasts
+from monitor.betting.memory.replies import ReplyMemory
+from monitor.betting.memory.witness import MemoryTest
 from monitor.betting.paper import PaperTest
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
@@ -32,20 +37,28 @@ class Watchers:
 
     def __init__(self, settings: StreamSettings, method: Method) -> None:
         tolerance, count = settings.tolerance, settings.tolerance.groups
-        self._settings, self._kind = settings, MeanTest if tolerance.means else METHODS[method]
+        self._settings = settings
+        self._kind: Callable[[StreamSettings], StreamTest] = METHODS[method]
+        self.memory: ReplyMemory | Forecasts | None = None
+        if tolerance.means:
+            self._kind = MeanTest
+        elif tolerance.memory and tolerance.vectors:
+            self.memory = ReplyMemory()
+            self._kind = partial(MemoryTest, memory=self.memory)
         self.count = 1 + count + tolerance.later
         self._capitals = np.ones((self.count, 2))
         yes_no = tolerance.yes_no or tolerance.means  # A group gets one request, and not a mean.
         loose = replace(tolerance, epsilon=tolerance.group_epsilon, yes_no=yes_no)
         for_groups = replace(settings, tolerance=loose, behaviors=settings.behaviors * count)
-        self.history = History(tolerance) if tolerance.history else None
+        self.history = History(tolerance) if tolerance.history and not self.memory else None
         self._groups: PairedGroups | HistoryBets | None = None
         self.singles: dict[int, StreamTest | HistoryTest] = {}
         if self.history:
-            self.singles[0] = HistoryTest(settings, self.history)
+            self.memory = forecasts = Forecasts() if tolerance.memory else None
+            self.singles[0] = HistoryTest(settings, self.history, forecasts)
             if count:
                 rows = 1 + np.arange(count)
-                self._groups = HistoryBets(for_groups, self.history, rows, SPARSE_PACE)
+                self._groups = HistoryBets(for_groups, self.history, rows, SPARSE_PACE, forecasts)
         else:
             singles = [0, self.count - 1] if tolerance.later else [0]
             self.singles = {test: self._kind(settings) for test in singles}
@@ -89,6 +102,8 @@ class Watchers:
             self.overall.bets.learning = tests[:1]
         if isinstance(self._groups, HistoryBets):
             self._groups.learning = tests[1:]
+        if isinstance(self.memory, ReplyMemory):
+            self.memory.learning = bool(tests[0])
 
     def update(self, pairs: Array, rows: Array, tests: Array) -> tuple[dict[int, int], Trace]:
         """Bet on the pair in each of `rows` in the test beside it. Return the tests that fired,
@@ -106,6 +121,8 @@ class Watchers:
             grouped = ~np.isin(tests, [*self.singles])
             by_group = self._groups.update(tests[grouped] - 1, pairs[rows[grouped]])
             fired |= {group + 1: int(rows[grouped][entry]) for group, entry in by_group.items()}
+        if isinstance(self.memory, Forecasts) and self.history and (family := self.history.family):
+            self.memory.learn(pairs[:, 0], family.holds(pairs[:, 1], means=False))
         return fired, trace
 
     def restart(self, test: int, capital: float, clearing: float) -> None:

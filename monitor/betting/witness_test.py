@@ -74,10 +74,13 @@ class WitnessTest(StreamTest):
         # The bets on a recovery begin with the block after the alert's.
         if self.clearing and (self._detected_at or 0) <= self._settled:
             self.clearing.play(block, self._bets.values[..., SHARP_BET])
-        if len(complete_pairs := complete(block)):
-            self.witness.learn(complete_pairs)
+        self._learn(block)
         if self.clearing is None:
             self._begin_clearing(fired=False)
+
+    def _learn(self, block: Array) -> None:
+        if len(complete_pairs := complete(block)):
+            self.witness.learn(complete_pairs)
 
     def _bound_distance(self, count: int) -> None:
         """Raise the lower bound on the distance. Wealth falls as the tolerance rises, so a bound

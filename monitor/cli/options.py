@@ -44,6 +44,13 @@ CacheFolder = Annotated[
 Budget = Annotated[int, Option(min=1, metavar="CALLS", help="The most calls to make to servers.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where local models run.")]
 Html = Annotated[Path | None, Option(metavar="FILE", help="Also write an HTML page there.")]
+Once = Annotated[
+    bool, Option("--once", help="Run one round, deliver its alerts, and exit as `status` does.")
+]
+Listen = Annotated[
+    str, Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP.")
+]
+DEFAULT_LISTEN = "127.0.0.1:9464"
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
 
 

@@ -5,6 +5,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import typer
 from typer import Option
 
 from monitor.cli.options import assignments
@@ -80,3 +81,19 @@ def default_scorer(file: "PairFile") -> str | None:
             return "text"
         raise
     return None
+
+
+def refuse_beside_policy(context: typer.Context, *names: str) -> None:
+    """Refuse the flags that describe a test, and these others, since a policy has its keys."""
+    for parameter in context.command.params:
+        given = context.params.get(parameter.name or "") not in (parameter.default, None, (), [])
+        if given and parameter.name in (
+            *names,
+            "scorer",
+            "option",
+            "alpha",
+            "direction",
+            "bins",
+            "method",
+        ):
+            raise InputError(f"{parameter.opts[0]} does not go with --policy; leave it out")

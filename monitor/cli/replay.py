@@ -26,7 +26,10 @@ _COMPARE = (
 
 
 def replay(
-    file: Annotated[Path, Argument(metavar="FILE", help="Rows with `reference` and `candidate`.")],
+    context: typer.Context,
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="Pairs, or with --policy any recorded rows.")
+    ],
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
     epsilon: Annotated[float, Option(help="The tolerated distance.")] = 0.0,
@@ -55,8 +58,20 @@ def replay(
     in_order: Annotated[
         bool, Option("--in-order", help="The rows are in the order of time.")
     ] = False,
+    policy: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Run this whole policy on the rows, with no calls."),
+    ] = None,
 ) -> None:
-    """Test a file of pairs. Exits with 0 if no shift is found, 1 on a shift, 3 if undecided."""
+    """Test a file of pairs, or a policy on the past. Exits with 1 on a shift, 3 if undecided."""
+    if policy:
+        from monitor.cli.replay_policy import replay_policy
+        from monitor.workflows.replay.recordings import RecordingFile
+
+        pairfile.refuse_beside_policy(context, "plot", "shuffle", "max_pairs", "epsilon", "device")
+        recording = RecordingFile(file, assignments("--column", column), encoding, decimal, split)
+        replay_policy(recording, policy, seed, as_json)
+
     from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
     from monitor.datasets.pairs import PairFile
     from monitor.workflows.check.power import detectable

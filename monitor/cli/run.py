@@ -6,21 +6,32 @@ import threading
 from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 from urllib.parse import urlsplit
 
 from typer import Option
 
-from monitor.cli.options import DEFAULT_STATE, Paths, State, read_token
+from monitor.cli.options import (
+    DEFAULT_LISTEN,
+    DEFAULT_STATE,
+    Listen,
+    Once,
+    Paths,
+    State,
+    read_token,
+)
+from monitor.cli.state import show_status
 from monitor.domain.errors import InputError
+
+if TYPE_CHECKING:
+    from monitor.daemon.service import DaemonOptions
+    from monitor.policy.loaded import LoadedPolicy
 
 
 def run(
     paths: Paths,
     state: State = DEFAULT_STATE,
-    listen: Annotated[
-        str, Option(metavar="HOST:PORT", envvar="SHIFTWATCH_LISTEN", help="Where to serve HTTP.")
-    ] = "127.0.0.1:9464",
+    listen: Listen = DEFAULT_LISTEN,
     token_file: Annotated[
         Path | None, Option(metavar="FILE", help="The API's token. Or set SHIFTWATCH_TOKEN.")
     ] = None,
@@ -75,12 +86,14 @@ def run(
             help="A token that can only post traffic. Or set SHIFTWATCH_TRAFFIC_TOKEN.",
         ),
     ] = None,
+    once: Once = False,
 ) -> None:
     """Run the daemon. It tests the policies, sends alerts and serves the pages."""
     import asyncio
 
     # SIGHUP asks for a reload, and must not end a daemon that is starting.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if not once:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     import structlog
 
@@ -113,6 +126,8 @@ def run(
     )
     _allow_many_sockets()
     policies = load_runnable(options)
+    if once:
+        _run_once(policies, state, options)
     if any(loaded.policy.mode for loaded in policies) and not (token or traffic_token):
         fix = "set SHIFTWATCH_TRAFFIC_TOKEN or SHIFTWATCH_TOKEN"
         structlog.get_logger(__name__).warning(f"no token is set, so no traffic is taken; {fix}")
@@ -136,6 +151,24 @@ def run(
         exit_timer = threading.Timer(3.0, os._exit, [0])
         exit_timer.daemon = True
         exit_timer.start()
+
+
+def _run_once(policies: "list[LoadedPolicy]", state: str, options: "DaemonOptions") -> NoReturn:
+    import asyncio
+
+    from monitor.daemon.once import run_once
+    from monitor.store.database import Database
+
+    if options.ray_workers:
+        raise InputError("--once runs its rounds on this machine; leave out --ray")
+    for loaded in policies:
+        if loaded.policy.mode:
+            problem = "takes traffic, which needs a daemon to be posted to; leave out --once"
+            raise loaded.document.error(("reference",), problem)
+    with closing(Database(state)) as database:
+        with database.without_daemon():
+            asyncio.run(run_once(database, policies, options))
+        show_status(database, [loaded.name for loaded in policies])
 
 
 def _offer_sign_in(url: str, token: str | None) -> None:

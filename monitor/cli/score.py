@@ -88,12 +88,15 @@ def score(
 
 def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
     from monitor.policy.loaded import load_policy
+    from monitor.scorers.base import NEEDS_MEMORY
 
     if options:
         raise InputError("--option does not go with --policy; set it in the policy")
     scorers = load_policy(path).scorers
     if name not in scorers:
         raise InputError(f"{path}: has no behavior {name!r}; {suggest(name, scorers)}")
+    if scorers[name].learns():
+        raise InputError(f"{path}: {name} {NEEDS_MEMORY}")
     return scorers[name]
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from rich.text import Text
@@ -21,6 +21,9 @@ from monitor.domain.status import PolicyStatus
 from monitor.domain.text import one_line
 from monitor.domain.times import minute, timestamp
 
+if TYPE_CHECKING:
+    from monitor.store.database import Database
+
 _COLORS = {"shift": "bold red", "acknowledged": "blue", "paused": "blue", "watching": "green"}
 _GROUPS = 12
 Note = Annotated[str, Option(metavar="TEXT", help="A note for the policy's page.")]
@@ -32,12 +35,21 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show each policy's state. Exits with 1 if one has shifted."""
+    with open_state(state) as database:
+        show_status(database, [name] if name else None, as_json=as_json)
+
+
+def show_status(
+    database: "Database", names: Sequence[str] | None, *, as_json: bool = False
+) -> NoReturn:
+    """Show these policies or else all, and exit. A single one that is named is shown in detail."""
     from monitor.store import outbox, views
 
-    with open_state(state) as database, database.read() as connection:
-        policies = [views.status(connection, name)] if name else views.statuses(connection)
+    name = names[0] if names and len(names) == 1 else None
+    with database.read() as connection:
+        policies = [views.status(connection, name)] if name else views.statuses(connection, names)
         policies = [policy.at(time.time()) for policy in policies]
-        alerts = outbox.firing(connection, name)
+        alerts = [one for one in outbox.firing(connection) if not names or one.policy in names]
         recent = outbox.recent(connection, policies[0].name) if name else []
     if as_json:
         emit(policies[0].to_json() if name else [policy.to_json() for policy in policies])
@@ -74,6 +86,8 @@ def _say_trouble(policy: PolicyStatus) -> None:
     error = policy.last_error or ""
     notes = [note for note in (intake.refusals, intake.mistagged) if note not in error]
     notes.append(policy.follow_ups_off or "")
+    if count := policy.pending_deliveries:
+        notes.append(f"alert messages that are not delivered yet: {count:,}")
     if policy.idle == "warming_up" and policy.traffic:
         notes.append(f"warming up. {attention.waiting(policy)}{attention.FIRST_ROWS_WAIT}")
     elif policy.idle:
@@ -146,7 +160,7 @@ def _evidence(behavior: BehaviorStatus, group: Group | None = None) -> str:
     if test.shifted or (behavior.warming_up and not group):
         return note
     if not test.pairs:
-        return "nothing tested yet"
+        return "nothing tested yet" + f"; {note}" * bool(behavior.learned and note and not group)
     threshold = behavior.threshold_of(group.name if group else None)
     progress = describe_progress(test.log_wealth, threshold)
     return f"{progress}; {note}" if note else progress
@@ -189,7 +203,7 @@ def ack(
         emit(policy.to_json() | {"resolved": [alert.id for alert in resolved], "notes": warnings})
         return
     behaviors = ", ".join(
-        label(alert.behavior or "", alert.evidence.get("group")) for alert in resolved
+        label(alert.behavior or alert.kind, alert.evidence.get("group")) for alert in resolved
     )
     done = f"resolved the alert of {behaviors}" if resolved else "no shift alert was resolved"
     say(f"{name}: {done}." + " Testing goes on." * bool(resolved and not restart))

@@ -45,6 +45,7 @@ class Budget(Spec):
 
     calls: Count | None = Field(None, ge=2)
     tokens: Count | None = Field(None, ge=1)
+    dollars: Number | None = Field(None, gt=0)
 
 
 class Health(Spec):

@@ -37,6 +37,7 @@ class PairFile:
     decimal: str | None = None
     split: str | None = None
     history: bool = False
+    opened: FileSource | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -60,9 +61,12 @@ class PairFile:
 
     def replies(self) -> Iterator[tuple[str, Pair]]:
         """Yield each pair's place in the file, and the pair."""
-        for row in self._rows():
+        return ((row.place, pair) for row, pair in self.rows_with_replies(times=False))
+
+    def rows_with_replies(self, *, times: bool = True) -> Iterator[tuple[Row, Pair]]:
+        for row in self._rows(("at", *TIME_FIELDS) if times else ()):
             prompt, (x, y) = prompt_beside(row, self.split), (_outcome(row, side) for side in SIDES)
-            yield row.place, Pair(prompt, x, y, candidate_prompt=_second_prompt(row))
+            yield row, Pair(prompt, x, y, candidate_prompt=_second_prompt(row))
 
     def cells(self) -> Iterator[Mapping[str, Any]]:
         """Yield each pair's fields with its times and its position, and then any closing totals."""
@@ -71,18 +75,18 @@ class PairFile:
         rows = rows_as_written(self._source, layout)
         return (row.values for row in rows if not is_from_subset(row))
 
-    @property
+    @cached_property
     def alone(self) -> bool:
         """Return whether the file was exported from a policy that is tested against a history."""
         return any(map(_lacks_reference, islice(self._rows(), 1)))
 
     @cached_property
     def _source(self) -> FileSource:
-        return FileSource(self.path)
+        return self.opened or FileSource(self.path)
 
-    def _rows(self) -> Iterator[Row]:
-        columns = {name: column for name, column in self.columns.items() if name != "time"}
-        layout = Layout(_FIELDS, [[side] for side in SIDES], columns, self.encoding)
+    def _rows(self, times: tuple[str, ...] = ()) -> Iterator[Row]:
+        columns = {name: key for name, key in self.columns.items() if times or name != "time"}
+        layout = Layout((*_FIELDS, *times), [[side] for side in SIDES], columns, self.encoding)
         row = None
         for row in read_rows(self._source, layout):
             if _lacks_reference(row) and not self.history:

@@ -81,13 +81,17 @@ def _health_flags(status: PolicyStatus) -> Iterator[Flag]:
         yield Flag("losing", f"{why}{f': {status.last_error}' if status.last_error else '.'}")
     elif status.vitals.doubt:
         yield Flag("losing", f"A shift can hide, since {status.vitals.doubt}.")
-    failing = any(behavior.sight.failing for behavior in status.epoch.behaviors)
+    failing = any(
+        behavior.sight.failing or behavior.memory_fault for behavior in status.epoch.behaviors
+    )
     if (blind := status.blindness) and not blind.endswith(UNPROVEN):
         yield Flag("no_data" if failing else "warning", f"A shift can hide, since {blind}.")
     if (tags := status.vitals.intake.mistagged) and tags not in (status.last_error or ""):
         yield Flag("warning", f"A shift can hide, since {tags}.")
     if "baseline_low" in status.firing:
         yield Flag("warning", f"The baseline has {status.banked or 0:,} references left.")
+    if change := status.vitals.version_change:
+        yield Flag("warning", f"T{change[1:]}.")
     if "behind" in status.firing:
         yield Flag("warning", "The daemon is behind, and skips rounds.")
     if count := status.pending_deliveries:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from monitor.domain.blindness import ControlRecord, ScorerRecord
+from monitor.domain.blindness import ControlRecord, LearnedPrompts, ScorerRecord
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import (
     LATER,
@@ -62,6 +62,8 @@ class BehaviorStatus:
         blind: Why the scorer could not have seen a shift, if that rules out a pass.
         grouping: The name under which the members of its groups are stored.
         history: The name of the history that it is tested against, if any.
+        memory: The name of what it remembers of each prompt, if anything.
+        learned: How far its prompts are learned, if its scorer learns them.
         measure: The unit of its scores, or `share` for a rate, where that is known.
     """
 
@@ -93,6 +95,8 @@ class BehaviorStatus:
     prompt_set: str | None = None
     sight: ScorerRecord = field(default_factory=ScorerRecord)
     blind: str | None = None
+    memory: str | None = None
+    learned: LearnedPrompts | None = None
 
     @property
     def parts(self) -> tuple[Group, ...]:
@@ -158,8 +162,17 @@ class BehaviorStatus:
 
     @property
     def warming_up(self) -> bool:
-        """Return whether the history is still too short for any shift to fire."""
+        """Return whether the history or the memory is still too short for any shift to fire."""
+        if self.learned and not self.learned.tested:
+            return not self.memory_fault
         return bool(self.history) and self.whole.sensitivity is None
+
+    @property
+    def memory_fault(self) -> str | None:
+        """Say why what was learned cannot show a shift. Against a history, a shift explains it."""
+        if not self.learned or (self.history and self.evidence.shifted):
+            return None
+        return self.learned.fault(self.name, "model" if self.history else "reference")
 
     @property
     def learns(self) -> bool:
@@ -168,6 +181,14 @@ class BehaviorStatus:
 
     @property
     def note(self) -> str:
+        if not (learned := self.learned):
+            return self._finding
+        counts = {"still learning": learned.learning, "set aside": learned.set_aside}
+        notes = [f"{n:,} of {learned.prompts:,} prompts {what}" for what, n in counts.items() if n]
+        return "; ".join(filter(None, [self._finding, *notes]))
+
+    @property
+    def _finding(self) -> str:
         if self.acknowledged and self.evidence.shifted:
             return "acknowledged"
         if self.evidence.shifted:
@@ -176,9 +197,10 @@ class BehaviorStatus:
             more = max(sum(part.standing.shifted for part in self.parts) - 1, 0)
             place = "later turns" if self.group == LATER else one_line(self.group, 40)
             return f"fired in {place}" + (f" and {more} more" if more else "")
-        if self.history:
-            size = self.whole.sensitivity
-            return "warming up" if size is None else f"finds changes over {size:.2g}"
+        if self.warming_up:
+            return "warming up"
+        if self.history and not self.blind:
+            return f"finds changes over {self.whole.sensitivity:.2g}"
         if not self.evidence.cleared:
             return "its scorer may see nothing" if self.blind else ""
         if self.awaits_later_turns:
@@ -194,7 +216,7 @@ class BehaviorStatus:
         new = replace(new, alarm=None, open=(), announced=(), acknowledged=False)
         new = replace(new, returning=ReturningUsers())
         sight = ScorerRecord(controls=self.sight.controls and ControlRecord())
-        return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None)
+        return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None, learned=None)
 
     def after(
         self, evidence: Evidence, lost: int | None, findings: BehaviorFindings
@@ -218,6 +240,10 @@ class BehaviorStatus:
         """Return the status with its scorer's new record. A blind scorer rules out `cleared`."""
         due = sight.failing or self.evidence.cleared
         blind = sight.blindness(self.name, self.epsilon, self.direction) if due else None
+        if self.learned:
+            waits = self.learned.learning and self.evidence.cleared
+            learning = f"{self.name} is still learning some prompts" if waits else None
+            blind = self.memory_fault or learning or blind
         if not blind:
             return replace(self, sight=sight, blind=None)
         evidence = replace(self.evidence, cleared=False)
@@ -294,6 +320,7 @@ class BehaviorStatus:
             "returning": ReturningUsers(*data.get("returning", ())),
             "alarm": data.get("alarm") and Alarm(*data["alarm"][:3]),
             "sight": ScorerRecord.from_stored(data["sight"]) if "sight" in data else ScorerRecord(),
+            "learned": data.get("learned") and LearnedPrompts(*data["learned"]),
             "open": tuple(OpenTest(*test) for test in data.get("open", ())),
             "announced": tuple((name, Gap(*gap)) for name, gap in data.get("announced", ())),
         }
@@ -307,6 +334,10 @@ class BehaviorStatus:
         shown |= {"shifted": self.evidence.shifted, "suspicion": self.whole.suspicion}
         if self.history:
             shown["sensitivity"] = self.whole.sensitivity
+        if learned := self.learned:
+            shown["prompts"] = {
+                key: getattr(learned, key) for key in ("tested", "learning", "set_aside")
+            }
         if self.parts:
             shown["whole"] = self.whole.to_json()
         if self.groups:

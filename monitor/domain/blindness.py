@@ -14,6 +14,7 @@ _STAKES, _OPENING_WEALTH = (0.52, 0.2), (0.5, 0.2)
 _RESERVE, _WEALTH_CAP = 1 - sum(_OPENING_WEALTH), math.exp(4)
 _SOME_DOUBT, _FAILING_DOUBT, _MAX_DOUBT = 1.0, 7.0, 9.0
 _EAGER_CONTROLS = 512
+OFTEN_UNUSUAL, _FEWEST_SCORED = 0.2, 48
 
 
 class ControlRecord(NamedTuple):
@@ -58,11 +59,41 @@ def _reserve_after(count: int) -> float:
     return _RESERVE / (1 + math.log1p(count / 100))
 
 
+class LearnedPrompts(NamedTuple):
+    """`LearnedPrompts` counts the prompts of a scorer that learns their usual replies. `unusual` is
+    the recent share of unusual ones among the `scored` replies of the side that was learned."""
+
+    prompts: int
+    tested: int
+    set_aside: int
+    unusual: float
+    scored: int
+
+    @property
+    def learning(self) -> int:
+        return self.prompts - self.tested - self.set_aside
+
+    def fault(self, name: str, side: str) -> str | None:
+        """Say why the scorer cannot be trusted to see a shift, if it cannot."""
+        if 2 * self.set_aside > self.prompts:
+            fix = "use prompts with short, fixed answers, or `temperature: 0`"
+            counts = f"{self.set_aside:,} of {self.prompts:,} prompts"
+            return f"{name} has set aside {counts}, whose replies vary too much to learn; {fix}"
+        if self.unusual > OFTEN_UNUSUAL and self.scored >= _FEWEST_SCORED:
+            fix = "if it has changed for good, run `shiftwatch ack --restart` to learn it anew"
+            return (
+                f"{name} finds {percent(self.unusual)} of the {side}'s own replies unusual; {fix}"
+            )
+        return None
+
+
 class RoundChecks(NamedTuple):
-    """`RoundChecks` has a round's pairs that a scorer could not read, and a judge's results."""
+    """`RoundChecks` has a round's pairs that a scorer could not read, a judge's results, and how
+    far a scorer has learned its prompts."""
 
     unread: int = 0
     controls: Sequence[int] = ()
+    learned: LearnedPrompts | None = None
 
 
 class ScorerRecord(NamedTuple):

@@ -28,6 +28,8 @@ class Tolerance:
         later: The later turns of traffic have a separate test.
         renewed: Every test begins afresh with each period of traffic.
         history: The name of the history that the candidate is tested against, if there is one.
+        memory: The name of what is remembered of each prompt against that history: its replies if
+            the scores are `vectors`, and otherwise its forecast.
     """
 
     epsilon: float = 0.0
@@ -42,6 +44,8 @@ class Tolerance:
     group_names: tuple[str, ...] = ()
     later: bool = False
     renewed: bool = False
+    memory: str | None = None
+    vectors: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < 1:

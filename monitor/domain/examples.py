@@ -11,6 +11,8 @@ from monitor.domain.messages import Outcome, Pair, Prompt, Reply, ToolCall, cont
 from monitor.domain.numbers import scaled_gaps
 from monitor.domain.text import well_formed
 
+USUALLY = "usually "
+"""An extract that begins so compares a reply with what its prompt usually gives."""
 _ESCAPE = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
 

@@ -236,6 +236,7 @@ class Pair:
             behavior that is not listed bets on it in the overall test alone.
         candidate_prompt: In a canary, the candidate's prompt. `prompt` is then the reference's.
         at: For traffic, when the candidate's request began, or else the reference's.
+        row: In a replay, the number of its row in the file.
     """
 
     prompt: Prompt
@@ -246,6 +247,7 @@ class Pair:
     fed: Mapping[str, tuple[str | None, ...]] = field(default_factory=dict)
     candidate_prompt: Prompt | None = None
     at: float | None = None
+    row: int | None = None
 
     @property
     def prompts(self) -> tuple[Prompt, Prompt]:

@@ -14,17 +14,30 @@ from monitor.domain.times import timestamp
 from monitor.domain.topics import Topics
 from monitor.domain.traffic import Traffic
 from monitor.domain.traffic_problems import SOURCE, Intake
-from monitor.domain.versions import Versions
+from monitor.domain.versions import ModelNames, Versions
 
 PolicyState = Literal["no_data", "watching", "shift"]
 Verdict = Literal["pass", "shift", "undecided"]
 Idle = Literal["paused", "budget_spent", "warming_up", "baseline_empty", "removed"]
 """`Idle` says why a round had no pairs to ask for."""
 AlertKind = Literal[
-    "shift", "no_data", "drop_rate", "baseline_low", "budget_spent", "behind", "test"
+    "shift",
+    "no_data",
+    "drop_rate",
+    "baseline_low",
+    "budget_spent",
+    "version_change",
+    "behind",
+    "test",
 ]
-CONDITIONS: tuple[AlertKind, ...] = ("no_data", "drop_rate", "baseline_low", "budget_spent")
-"""These kinds of alert are about the monitoring itself, and not about the model."""
+CONDITIONS: tuple[AlertKind, ...] = (
+    "no_data",
+    "drop_rate",
+    "baseline_low",
+    "budget_spent",
+    "version_change",
+)
+"""Each of these kinds of alert lasts as long as its cause, and has no test behind it."""
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 Recent = Mapping[str, Mapping[str, list[float]]]
 """`Recent` has, by behavior and side, the mean of recent scores and then their `QUANTILES`."""
@@ -114,11 +127,12 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Spend:
-    """`Spend` counts the calls and tokens of one UTC day, which is numbered from 1970."""
+    """`Spend` counts the calls, tokens and dollars of one UTC day, which is numbered from 1970."""
 
     day: int = 0
     calls: int = 0
     tokens: int = 0
+    dollars: float = 0.0
 
     def on(self, now: float) -> "Spend":
         """Return the spend at `now`. A later day starts at 0, and a clock set back renews none."""
@@ -168,6 +182,7 @@ class Vitals:
         tested_at: When the test last got a pair.
         untested: The share of the prompts for which the recording in use has no replies.
         intake: What became of the latest requests with traffic.
+        models: By side, the names that its server has reported for the model.
     """
 
     fault: Fault | None = None
@@ -186,6 +201,7 @@ class Vitals:
     tested_at: float | None = None
     untested: float = 0.0
     intake: Intake = field(default_factory=Intake)
+    models: Mapping[str, ModelNames] = field(default_factory=dict)
 
     @classmethod
     def from_stored(cls, data: Mapping[str, Any] | None) -> "Vitals":
@@ -194,7 +210,13 @@ class Vitals:
         fault = data["fault"] and Fault(tuple(data["fault"]["sides"]), data["fault"]["behavior"])
         lists = {key: tuple(data.get(key, ())) for key in ("first_losses", "unguarded")}
         intake = Intake.from_stored(data.get("intake", ()))
-        return cls(**{**data, "fault": fault, "intake": intake, **lists})
+        models = {side: ModelNames(*names) for side, names in data.get("models", {}).items()}
+        return cls(**{**data, "fault": fault, "intake": intake, "models": models, **lists})
+
+    @property
+    def version_change(self) -> str | None:
+        changes = (f"the {side} {one.change}" for side, one in self.models.items() if one.change)
+        return ", and ".join(changes) or None
 
 
 @dataclass(frozen=True)
@@ -205,7 +227,7 @@ class PolicyStatus:
         empty_rounds: Rounds in a row that gave the test nothing.
         totals: Lifetime counts. A key is a name and its label values, joined by slashes.
         limits: The schedule's `round_seconds`, `daily_pairs` and any `follow_up`; the budget's
-            `calls` and `tokens`; and as `price/SIDE/KIND`, the dollars that a token costs;
+            `calls`, `tokens` and `dollars`; as `price/SIDE/KIND`, the dollars that a token costs;
             and as `queue/MODE`, the rows of traffic that can be queued.
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
@@ -271,6 +293,18 @@ class PolicyStatus:
     @property
     def traffic(self) -> Traffic | None:
         return Traffic.of(self.limits, self.totals)
+
+    def dollars_of(self, counts: Mapping[str, float]) -> float:
+        """Return what the calls in these counts have cost. A lost call costs as much as a reply."""
+        prices = (item for item in self.limits.items() if item[0].startswith("price/"))
+        paid = sum(
+            price * counts.get(f"tokens{key.removeprefix('price')}", 0) for key, price in prices
+        )
+        return paid * counts.get("spent/calls", 0) / max(counts.get("spent/replies", 0), 1)
+
+    @property
+    def dollars_per_call(self) -> float:
+        return self.dollars_of(self.totals) / max(self.totals.get("spent/calls", 0), 1)
 
     def incomplete(self, share: float) -> str:
         what = "pairs" if self.epoch.unit == "pairs" else "requests"

@@ -1,6 +1,7 @@
 """This module diagnoses an incident: `identify` and `explain` on one budget, and `slices`."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -46,8 +47,7 @@ async def diagnose(
             except ShiftwatchError as error:
                 result["problems"].append(f"{name}: {error}")
     finally:
-        spend = Spend(Spend().on(time.time()).day, budget.calls, budget.tokens)
-        await asyncio.to_thread(_add_spend, database, loaded.name, spend)
+        await asyncio.to_thread(_add_spend, database, loaded.name, budget)
     await asyncio.to_thread(_save_result, database, loaded.name, epoch.number, result)
     return result
 
@@ -63,7 +63,12 @@ async def diagnose_alert(database: Database, loaded: LoadedPolicy) -> None:
             if not wanted or "problems" in (incidents.diagnosis(connection, name, number) or {}):
                 return None
             incidents.save_diagnosis(connection, name, number, {"problems": [UNFINISHED]})
-            left = status.limits.get("calls", float("inf")) - status.spend.on(time.time()).calls
+            spent, limits = status.spend.on(time.time()), status.limits
+            dollars = limits.get("dollars", math.inf) - spent.dollars
+            left = min(
+                limits.get("calls", math.inf) - spent.calls,
+                dollars / (status.dollars_per_call or 1e-15),
+            )
             return status.epoch, int(max(min(wanted.budget, left), 0))
 
     try:
@@ -129,6 +134,9 @@ async def _explain(
             f"{behavior.name} is about failed requests, and there is no reply to explain"
         )
 
+    if loaded.scorers[behavior.name].learns():
+        raise WorkError(f"{behavior.name} has learned nothing of edited prompts; see its examples")
+
     def differing() -> list[Prompt]:
         with database.read() as connection:
             pairs = evidence_of(connection, loaded.name, epoch, behavior)
@@ -153,6 +161,8 @@ def _save_result(database: Database, policy: str, epoch: int, result: dict[str, 
         incidents.save_diagnosis(connection, policy, epoch, result)
 
 
-def _add_spend(database: Database, policy: str, spend: Spend) -> None:
+def _add_spend(database: Database, policy: str, used: CallBudget) -> None:
     with database.write(policy) as connection:
+        dollars = used.calls * views.status(connection, policy).dollars_per_call
+        spend = Spend(Spend().on(time.time()).day, used.calls, used.tokens, dollars)
         rounds.add_spend(connection, policy, spend)

@@ -69,6 +69,11 @@ _POLICY_GAUGES: dict[str, tuple[str, Callable[[PolicyStatus], float | None]]] = 
     ),
     "budget_calls": ("Calls allowed per UTC day.", lambda status: status.limits.get("calls")),
     "budget_tokens": ("Tokens allowed per UTC day.", lambda status: status.limits.get("tokens")),
+    "budget_dollars": ("Dollars allowed per UTC day.", lambda status: status.limits.get("dollars")),
+    "spent_dollars": (
+        "Dollars spent this UTC day, as far as prices are known.",
+        lambda status: status.spend.on(time.time()).dollars,
+    ),
     "spent_calls": ("Calls made this UTC day.", lambda status: status.spend.on(time.time()).calls),
     "spent_tokens": (
         "Tokens used this UTC day.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from monitor.betting.memory.mix import MAX_PROMPTS
 from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
 from monitor.config.load import PolicyFile
 from monitor.config.policy import Behavior, Policy
@@ -31,6 +32,8 @@ def build_scorer(
     # The paper's method uses another scale, on which no default epsilon is known.
     if "epsilon" not in behavior.model_fields_set and file.policy.method != "paper":
         behavior = behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
+    if "direction" not in behavior.model_fields_set and file.policy.method != "paper":
+        behavior = behavior.model_copy(update={"direction": scorer.usual_direction})
     for key, problem in _misfits(file.policy, behavior, scorer, prompts):
         raise document.error((*place, key), problem)
     return scorer, behavior
@@ -80,6 +83,10 @@ def _misfits(
     elif not applicable:
         tags = {tag for prompt in prompts for tag in prompt.tags}
         yield "tags", f"no prompt has these tags; {suggest(scorer.tags[0], tags)}"
+    needs_memory = scorer.learns() or (scorer.vector and not policy.paired)
+    if needs_memory and (count := len({one.request_key for one in applicable})) > MAX_PROMPTS:
+        fix = "add `sample: 200` to `prompts`, or choose some by `tags`"
+        yield "scorer", f"{name} remembers up to {MAX_PROMPTS:,} prompts, not {count:,}; {fix}"
     for prompt in applicable:
         if problem := scorer.problem_with(prompt):
             yield "scorer", f"the prompt {one_line(prompt.id or prompt.text, 60)!r} {problem}"
@@ -92,6 +99,11 @@ def _traffic_misfits(policy: Policy, name: str, scorer: Scorer) -> Iterator[tupl
             why = "would compare the reference with itself, so that even the same model fires"
         fix = "use `judge` or `provided`" if policy.mode == "canary" else "use `preference`"
         yield "scorer", f"{name} {why}; {fix}"
+    if scorer.learns():
+        yield (
+            "scorer",
+            f"{name} learns each prompt's replies, and traffic's prompts do not repeat; use `text`",
+        )
     if scorer.pairwise and policy.mode == "canary":
         yield "scorer", f"{name} compares replies to one prompt, and a canary has none; use `judge`"
     if scorer.logprobs_needed():
@@ -103,9 +115,6 @@ def _traffic_misfits(policy: Policy, name: str, scorer: Scorer) -> Iterator[tupl
 
 def _history_misfits(behavior: Behavior, scorer: Scorer) -> Iterator[tuple[str, str]]:
     name = behavior.scorer
-    if scorer.vector:
-        fix = "move it to a policy with `reference: {api: past, lag: 1d}`"
-        yield "scorer", f"{name} is a vector, and a history takes scalar behaviors only; {fix}"
     if scorer.pairwise:
         fix = "use a live, a recorded or a past reference"
         yield "scorer", f"{name} compares two replies, and a history has only one; {fix}"

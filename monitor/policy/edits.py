@@ -5,12 +5,14 @@ behaviors never ends an incident: while one is open, its epoch goes on through t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sqlalchemy as sa
 
 from monitor.betting.history.bounds import History
+from monitor.betting.memory.usual import UsualMemory
 from monitor.betting.state import from_bytes, to_bytes
 from monitor.config.policy import Behavior
 from monitor.domain.behavior import BehaviorStatus
@@ -40,6 +42,7 @@ class BehaviorEdit:
         members: The prompts of each of its groups.
         prompts: The prompts of each of its tests. `earlier` has those from before the edit.
         open: Its tests with an open incident, as they stand if the epoch goes on.
+        tested: If its prompts are learned, those that its tests have. No other prompt counts.
     """
 
     before: BehaviorStatus | None
@@ -48,11 +51,13 @@ class BehaviorEdit:
     prompts: HashedPrompts
     earlier: HashedPrompts | None
     open: tuple[OpenTest, ...] = ()
+    tested: Set[str] | None = None
 
     @property
     def changed(self) -> dict[str | None, float]:
         """Return, for each test, the share of its prompts that the edit changes."""
-        return {test: self.prompts.changed(self.earlier, test) for test in self.after.standings}
+        changed = partial(self.prompts.changed, self.earlier, only=self.tested)
+        return {test: changed(test) for test in self.after.standings}
 
     @property
     def carries_history(self) -> bool:
@@ -64,7 +69,9 @@ class BehaviorEdit:
         assert self.before
         old = {group.name: group for group in self.before.groups}
         groups = (old.get(new.name, new)._replace(prompts=new.prompts) for new in self.after.groups)
-        keys = {key: getattr(self.after, key) for key in ("grouping", "history", "prompt_set")}
+        keys = {
+            key: getattr(self.after, key) for key in ("grouping", "history", "memory", "prompt_set")
+        }
         return replace(self.before, groups=tuple(groups), open=self.open, **keys)
 
 
@@ -136,19 +143,31 @@ def _edit(
         if spec.has_topics and earlier and before and before.groups:
             members = _same_topics(loaded, spec, members, earlier)
     groups = tuple(Group(group, len(places)) for group, places in members.items())
-    prompts = hashed_prompts(loaded, spec, members)
+    prompts, tested = hashed_prompts(loaded, spec, members), None
+    if before and before.memory and loaded.scorers[spec.name].learns():
+        tested = _tested(connection, name, before.memory, before.history)
     tests = [
-        _after_edit(test, before, prompts, read_hashes(connection, name, test.prompt_set))
+        _after_edit(test, before, prompts, read_hashes(connection, name, test.prompt_set), tested)
         for test in (before.open if before else ())
         if before and (test.group in prompts.tests or not before.acknowledged)
     ]
-    return BehaviorEdit(before, replace(after, groups=groups), members, prompts, earlier, (*tests,))
+    return BehaviorEdit(
+        before, replace(after, groups=groups), members, prompts, earlier, (*tests,), tested
+    )
+
+
+def _tested(connection: sa.Connection, policy: str, memory: str, history: str | None) -> set[str]:
+    """Return the hashes of the learned prompts that a behavior's test was about."""
+    saved = histories.read(connection, policy, [memory, history or ""])
+    usual = UsualMemory.restored(from_bytes(saved[memory])) if memory in saved else UsualMemory()
+    last = from_bytes(saved[history]).get("cohort", 0) if history in saved else usual.cohort
+    return {f"{request:012x}" for request, one in usual.prompts.items() if 0 < one.cohort <= last}
 
 
 def hashed_prompts(loaded: LoadedPolicy, spec: Behavior, members: Members) -> HashedPrompts:
     """Return the hashed prompts of each test. Traffic has no prompts, and so gets a stand-in."""
     scorer, ordered = loaded.scorers[spec.name], in_order(loaded.prompts)
-    hashes = [prompt_hash(spec, prompt) for prompt in ordered]
+    hashes = [prompt_hash(spec, scorer, prompt) for prompt in ordered]
     overall = [hashes[place] for place, prompt in enumerate(ordered) if scorer.applies_to(prompt)]
     tests: dict[str | None, list[str]] = {None: overall}
     tests |= {group: [hashes[place] for place in places] for group, places in members.items()}
@@ -162,7 +181,9 @@ def _same_topics(
 ) -> Members:
     """Keep each unchanged prompt in its old topic. A new prompt joins the topic that is commonest
     among the unchanged prompts of its cluster."""
-    hashes = [prompt_hash(spec, prompt) for prompt in in_order(loaded.prompts)]
+    hashes = [
+        prompt_hash(spec, loaded.scorers[spec.name], prompt) for prompt in in_order(loaded.prompts)
+    ]
     old = {key: topic for topic, keys in earlier.tests.items() if topic for key in keys}
     tools = set[str]().union(*map(logged_tools, loaded.prompts if spec.by == "tool" else ()))
     if spec.topics and spec.topics != len(earlier.tests.keys() - {None, *tools}):
@@ -180,11 +201,15 @@ def _same_topics(
 
 
 def _after_edit(
-    test: OpenTest, behavior: BehaviorStatus, now: HashedPrompts, then: HashedPrompts | None
+    test: OpenTest,
+    behavior: BehaviorStatus,
+    now: HashedPrompts,
+    then: HashedPrompts | None,
+    tested: Set[str] | None,
 ) -> OpenTest:
     """Return an open test after an edit. It can still recover only if too few of its prompts have
     changed to explain that: half of the shift's size beyond the tolerance, or epsilon if more."""
-    edited, why = now.changed(then, test.group), None
+    edited, why = now.changed(then, test.group, tested), None
     if test.group not in now.tests:
         why = REMOVED_GROUP
     elif then and then.settings != now.settings:

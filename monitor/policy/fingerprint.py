@@ -3,10 +3,12 @@ hashes name what is stored for longer, such as a history. No hash takes in an AP
 
 from typing import Any
 
+from monitor.betting.memory.mix import request_id
 from monitor.config.policy import Behavior
 from monitor.config.secrets import without_secrets
 from monitor.domain.messages import SIDES, Prompt, digest
 from monitor.policy.loaded import LoadedPolicy
+from monitor.scorers.base import Scorer
 from monitor.scorers.registry import BUILTIN
 from monitor.store.baselines import Baseline
 
@@ -51,8 +53,10 @@ def definition_key(loaded: LoadedPolicy, behavior: Behavior) -> str:
     return digest(without_keys(_parts(loaded)["behaviors"][behavior.name]))
 
 
-def prompt_hash(behavior: Behavior, prompt: Prompt) -> str:
+def prompt_hash(behavior: Behavior, scorer: Scorer, prompt: Prompt) -> str:
     """Return a hash of all that a prompt's scores depend on. A user's scorer may read any part."""
+    if scorer.learns():
+        return f"{request_id(prompt):012x}"
     return (prompt.content_key if behavior.scorer in BUILTIN else prompt.key)[:16]
 
 
@@ -95,6 +99,18 @@ def history_key(
     groups = grouping_key(loaded, behavior)
     asking = parts["reference"], parts["candidate"], loaded.prompts_digest
     return digest([asking, scoring, behavior.bins, groups])
+
+
+def memory_key(loaded: LoadedPolicy, behavior: Behavior) -> str | None:
+    """Return a hash of all that a behavior's memory of each prompt depends on, if it has one. The
+    other prompts are no part, nor is a candidate that is compared with a live reference."""
+    policy, scorer = loaded.policy, loaded.scorers[behavior.name]
+    if not (scorer.learns() or (not policy.paired and (scorer.vector or scorer.needs_expected))):
+        return None
+    parts = without_keys(_parts(loaded))
+    sides = [parts[side] for side in (SIDES[:1] if "reference" in policy.live else SIDES)]
+    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], scorer.scoring_version
+    return digest(["memory", sides, scoring, behavior.bins])
 
 
 def is_unchanged(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
 
+from monitor.betting.memory.mix import PromptMix
 from monitor.config.policy import Behavior, Privacy
+from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError
 from monitor.domain.groups import EVERY_PROMPT, MAX_GROUPS, label
 from monitor.domain.messages import Prompt
@@ -94,6 +96,7 @@ class PromptSets:
         self._pools: dict[str, Sequence[Prompt]] = {EVERY_PROMPT: ordered}
         self._groups: dict[str, defaultdict[str, dict[str, None]]] = {}
         self._contained: dict[str, set[str]] = {}
+        self._mixes: dict[str, PromptMix] = {}
         for name, scorer in scorers.items():
             self._pools[name] = list(filter(scorer.applies_to, ordered))
             self._groups[name] = defaultdict(dict)
@@ -109,6 +112,12 @@ class PromptSets:
 
     def pool(self, name: str) -> Sequence[Prompt]:
         return self._pools[name]
+
+    def mix(self, behavior: BehaviorStatus) -> PromptMix:
+        if behavior.name not in self._mixes:
+            pools = [self._pools[label(behavior.name, test)] for test in behavior.standings]
+            self._mixes[behavior.name] = PromptMix.of(pools)
+        return self._mixes[behavior.name]
 
     def fed(self, prompt: Prompt, drawn_from: str | None) -> Fed:
         """Return the tests that a prompt feeds. It was drawn evenly from the set `drawn_from`, or

@@ -1,7 +1,7 @@
 """Loading a policy reads its prompts, builds its scorers and finds its groups."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,15 +9,17 @@ from typing import Any
 
 from monitor.config import user_modules
 from monitor.config.document import Document, read_document
-from monitor.config.endpoint import Generation, LiveSpec, PythonSpec
+from monitor.config.endpoint import Generation, LiveSpec, PythonSpec, RemoteSpec
 from monitor.config.load import PolicyFile, policy_in, policy_paths
 from monitor.config.policy import Policy
 from monitor.domain.errors import InputError, explain
 from monitor.domain.messages import Prompt, Side, digest
 from monitor.domain.status import Epoch
+from monitor.domain.text import one_line
 from monitor.endpoints.function import hosted_function
 from monitor.isolation.proxies import Hosts, ObjectProxy
 from monitor.policy.behaviors import build_scorer
+from monitor.policy.costs import token_prices
 from monitor.policy.grouping import Grouper
 from monitor.policy.prompt_sets import PromptSet, read_prompts
 from monitor.policy.request_checks import require_sendable
@@ -105,16 +107,24 @@ def load_policy(
 
 
 def build_policy(
-    file: PolicyFile, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+    file: PolicyFile,
+    shared: dict[str, PromptSet] | None = None,
+    hosts: Hosts | None = None,
+    *,
+    prompts: tuple[Prompt, ...] = (),
+    only: Container[int] | None = None,
 ) -> LoadedPolicy:
+    """Build a policy. It may be given other `prompts`, and `only` the behaviors at some indexes."""
     policy, document, folder = file.policy, file.document, file.document.path.parent
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
         prompts, notes, unread = shared[key] = shared.get(key) or (
-            PromptSet(()) if policy.mode else read_prompts(policy.prompts, folder)
+            PromptSet(prompts) if policy.mode or prompts else read_prompts(policy.prompts, folder)
         )
     scorers, unset, behaviors = {}, set(), []
     for index, behavior in enumerate(policy.behaviors):
+        if only is not None and index not in only:
+            continue
         scorers[behavior.name], with_epsilon = build_scorer(file, index, prompts, hosts)
         behaviors.append(with_epsilon)
         if "epsilon" not in behavior.model_fields_set:
@@ -126,6 +136,8 @@ def build_policy(
         if judge := scorer.helper():
             require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
     specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
+    if policy.budget and policy.budget.dollars:
+        _require_prices(document, specs)
     functions = [spec.function for spec in specs if isinstance(spec, PythonSpec)]
     proxies = [scorer.proxy for scorer in scorers.values() if isinstance(scorer, HostedScorer)]
     proxies += [function for function in functions if isinstance(function, ObjectProxy)]
@@ -152,6 +164,14 @@ def build_policy(
         unread=unread,
         proxies=tuple(proxies),
     )
+
+
+def _require_prices(document: Document, specs: Iterable[LiveSpec | None]) -> None:
+    for spec in specs:
+        if isinstance(spec, RemoteSpec) and not token_prices(spec):
+            model = one_line(getattr(spec, "model", "an http endpoint"), 60)
+            fix = "give it `price: {input: 1, output: 4}`, per million tokens, or limit `calls`"
+            raise document.error(("budget", "dollars"), f"no price is known for {model}; {fix}")
 
 
 def load_policies(paths: Iterable[Path], hosts: Hosts | None = None) -> list[LoadedPolicy]:

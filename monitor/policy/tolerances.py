@@ -10,7 +10,13 @@ from monitor.domain.blindness import ControlRecord, ScorerRecord
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.groups import LATER, Group
 from monitor.domain.status import Epoch
-from monitor.policy.fingerprint import definition_key, grouping_key, history_key, prompt_set_key
+from monitor.policy.fingerprint import (
+    definition_key,
+    grouping_key,
+    history_key,
+    memory_key,
+    prompt_set_key,
+)
 from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.preference import Preference
 from monitor.scorers.surface import Length
@@ -26,6 +32,7 @@ class PolicyTestFactory:
     """The factory builds an epoch's test, into which a round then loads the saved state."""
 
     loaded: LoadedPolicy
+    keep_all: bool = False
 
     def build(self, epoch: Epoch) -> "PolicyTest":
         return new_test(self.loaded, self.loaded.seed(epoch), epoch.alpha, epoch.behaviors)
@@ -35,11 +42,10 @@ class PolicyTestFactory:
 
     def cache_key(self, epoch: Epoch) -> tuple[object, ...] | None:
         """Return all that the test is built from, or None if it must not stay in memory. Vectors,
-        groups and the paper's method can be large, and a history is no part of the saved state."""
+        groups, histories and the paper's method can be large."""
         policy = self.loaded.policy
-        if policy.method != "default" or any(
-            behavior.vector or behavior.groups or behavior.history for behavior in epoch.behaviors
-        ):
+        large = (one.vector or one.groups or one.history for one in epoch.behaviors)
+        if not self.keep_all and (policy.method != "default" or any(large)):
             return None
         settings = tolerances(self.loaded, epoch.behaviors).items()
         return *settings, self.alpha(epoch), self.loaded.seed(epoch), policy.device
@@ -74,6 +80,8 @@ def tolerances(
             group_epsilon=spec.group_epsilon or 0.0,
             history=status.history,
             group_names=tuple(group.name for group in status.groups),
+            memory=None if scorer.learns() else status.memory,
+            vectors=scorer.vector,
             later=bool(status.later),
             renewed=loaded.policy.mode == "canary",
         )
@@ -107,6 +115,7 @@ def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
         group_metrics=spec.group_metrics,
         grouping=grouping_key(loaded, spec),
         history=history,
+        memory=memory_key(loaded, spec),
         later=Group(LATER, 0) if policy.mode else None,
         sight=ScorerRecord(controls=ControlRecord() if isinstance(scorer, Preference) else None),
         definition=definition_key(loaded, spec),

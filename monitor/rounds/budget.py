@@ -1,4 +1,4 @@
-"""A policy's budget limits the calls and tokens of each UTC day."""
+"""A policy's budget limits the calls, tokens and dollars of each UTC day."""
 
 import math
 import sys
@@ -27,11 +27,21 @@ class DailyBudget:
         if self.limits and self._calls and self.limits.tokens:
             left = self.limits.tokens - spent.tokens
             pairs.append(int(left / max(self._tokens_per_pair(status), 1.0)))
+        if self.limits and self._calls and self.limits.dollars:
+            dollars = self.limits.dollars - spent.dollars
+            pairs.append(int(dollars / max(self._dollars_per_pair(status), 1e-15)))
         return min(pairs)
 
     def cost(self, status: PolicyStatus, pairs: int, now: float) -> Spend:
         calls = pairs * self._calls + _control_calls(status, pairs)
-        return Spend(Spend().on(now).day, calls, math.ceil(pairs * self._tokens_per_pair(status)))
+        tokens = math.ceil(pairs * self._tokens_per_pair(status))
+        return Spend(Spend().on(now).day, calls, tokens, pairs * self._dollars_per_pair(status))
+
+    def _dollars_per_pair(self, status: PolicyStatus) -> float:
+        if status.totals.get("spent/replies"):
+            return self._calls * status.dollars_per_call
+        prices = (price for key, price in status.limits.items() if key.startswith("price/"))
+        return self._calls * self._guessed_tokens * max(prices, default=0.0)
 
     def _tokens_per_pair(self, status: PolicyStatus) -> float:
         if replies := status.totals.get("spent/replies"):

@@ -39,7 +39,10 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, loaded: LoadedPolicy, sides: Sides) -> None:
+    """With `keep_tests`, a test stays in memory between rounds however large it is."""
+
+    def __init__(self, loaded: LoadedPolicy, sides: Sides, *, keep_tests: bool = False) -> None:
+        self._factory = PolicyTestFactory(loaded, keep_tests)
         self._loaded, self._sides, self.guards = loaded, sides, sides.guards
         self.source = source_of(loaded)
 
@@ -52,7 +55,7 @@ class LocalExecutor:
         return await score(self.source, plan, asked)
 
     async def bet(self, plan: Plan, scored: Scored) -> RoundBets:
-        return await bet(self.source, PolicyTestFactory(self._loaded), plan, scored)
+        return await bet(self.source, self._factory, plan, scored)
 
 
 @asynccontextmanager

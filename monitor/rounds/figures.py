@@ -69,10 +69,9 @@ def describe(
     if not (old and new):
         return {"moved": "changed", "pairs_compared": 0, "examples": []}
     reference, candidate = mean(old), mean(new)
-    if behavior.history:
-        way = _unpaired_direction(old, new)
-    else:
-        way = 0 if behavior.vector else direction_of(rows)
+    way = 0
+    if not behavior.vector:
+        way = _unpaired_direction(old, new) if behavior.history else direction_of(rows)
     return {
         "moved": MOVED[way],
         "mean_reference": reference,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monitor.betting.memory.mix import PromptMix
 from monitor.domain.blindness import RoundChecks
 from monitor.domain.messages import Pair, Prompt
 from monitor.domain.status import Fault, Idle, PolicyStatus, RoundFailure, Spend
@@ -22,10 +23,12 @@ class Plan:
     """A plan says what a round may ask, and what its bets start from.
 
     Attributes:
-        state: The test's saved state. `histories` has the part that outlasts epochs.
+        state: The test's saved state. `histories` has the part that outlasts epochs, with memories.
+        mixes: The prompts of each behavior that has a memory.
         fresh: How many prompts to draw.
         claimed: The stored references that the round has taken from the bank.
         selection: The rows of traffic that the round has chosen. Only their source reads it.
+        recorded: Pairs that have been answered already, which are taken in place of a draw.
         reserved: The cost that has been booked.
         idle: Why no pair is due, if none is.
         trial: In a trial round, the fault that may be over. The round's one pair is never counted.
@@ -47,6 +50,8 @@ class Plan:
     sets: PromptSets | None = None
     histories: Mapping[str, bytes] = field(default_factory=dict)
     deadline: float = math.inf
+    mixes: Mapping[str, PromptMix] = field(default_factory=dict)
+    recorded: Sequence[Pair] = ()
 
     @property
     def period(self) -> int:
@@ -57,7 +62,7 @@ class Plan:
         """Return the plan without its large parts, for a stage that runs on another machine."""
         selection = self.selection and Selection(why=self.selection.why, period=self.period)
         plan = replace(self, sets=None, selection=selection)
-        return plan if state else replace(plan, state=None, histories={})
+        return plan if state else replace(plan, state=None, histories={}, mixes={})
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class Drawn:
         rng: The round's randomness as this stage left it. The next stage draws from a copy.
         drawn_from: For each prompt, the set that it came from, or None for all prompts.
         fed: For each prompt, the tests that will bet on its pair, as in `Pair.fed`.
-        posted: The pairs of these prompts, as far as an application has posted them.
+        posted: The pairs of these prompts, as far as they were posted or recorded.
     """
 
     prompts: Sequence[Prompt]

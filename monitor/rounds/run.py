@@ -26,7 +26,7 @@ from dataclasses import replace
 from functools import partial
 
 from monitor.domain.errors import WorkerLost
-from monitor.domain.messages import SIDES
+from monitor.domain.messages import SIDES, Pair
 from monitor.domain.status import PolicyStatus
 from monitor.domain.threads import in_queued_thread
 from monitor.policy.fingerprint import fingerprint
@@ -63,9 +63,10 @@ class Rounds:
         loaded: LoadedPolicy,
         executor: Executor,
         stop: asyncio.Event | None = None,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self._database, self._loaded, self._executor = database, loaded, executor
-        self._stop = stop or asyncio.Event()
+        self._stop, self._clock = stop or asyncio.Event(), clock
         self._source = source = source_of(loaded)
         budget = DailyBudget(loaded, source.paid_calls)
         self.planner = Planner(
@@ -99,6 +100,14 @@ class Rounds:
         """Run a gate's round for groups that are not yet shown to be within tolerance."""
         return await self._run(partial(self.planner.for_groups, groups=groups, pairs=pairs))
 
+    async def recorded(self, pairs: Sequence[Pair]) -> Conclusion | None:
+        """Run a round on pairs that have been answered already. Each must be a random draw of the
+        prompts, unless its `fed` keeps it from every test."""
+        return await self._run(partial(self.planner.recorded, pairs=pairs))
+
+    def _now(self) -> float:
+        return self._clock() if self._clock else time.time()
+
     async def _run(
         self, make_plan: MakePlan, scheduled: bool = False, attempt: int = 1
     ) -> Conclusion | None:
@@ -117,9 +126,9 @@ class Rounds:
             # cannot commit, so a lost one that finishes late changes nothing.
             if isinstance(error, WorkerLost) and attempt < MAX_ATTEMPTS:
                 return await self._run(make_plan, scheduled, attempt + 1)
-            conclusion = abandon(source, policy.privacy, plan, error, time.time())
+            conclusion = abandon(source, policy.privacy, plan, error, self._now())
         else:
-            now, recalled = time.time(), Recalled()
+            now, recalled = self._now(), Recalled()
             if needs_recall(plan, bets):
                 recalled = await in_queued_thread(partial(recall, database, plan, bets, now))
             conclusion = conclude(source, policy.privacy, plan, asked, scored, bets, recalled, now)
@@ -130,7 +139,7 @@ class Rounds:
         )
 
     def _plan(self, make_plan: MakePlan) -> Plan | None:
-        plan = make_plan(time.time())
+        plan = make_plan(self._now())
         if plan and not self._guards_primed:
             self._prime_guards(plan.status)
         return plan

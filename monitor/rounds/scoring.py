@@ -84,7 +84,8 @@ async def score_pairs(
     """
     scored, calls = PairScores(), [] if calls is None else calls
     for name, scorer in scorers.items():
-        rows = await _rows_for(name, scorer, pairs)
+        # A scorer that learns needs the memory, and so is left to `remembering.py`.
+        rows = [] if scorer.learns() else await _rows_for(name, scorer, pairs)
         if scorer.per_round and rows:
             rows = [rows[rng.integers(len(rows))]]
         chosen = [pairs[row] for row in rows]

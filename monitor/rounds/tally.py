@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from monitor.domain import traffic_problems
-from monitor.domain.messages import SIDES, Failure, Pair, Prompt, Reply, lost_attempts
+from monitor.domain.messages import SIDES, Failure, Pair, Prompt, Reply, Side, lost_attempts
 from monitor.domain.status import SUM, TIMINGS
 from monitor.domain.traffic import NO_TWIN
 from monitor.policy.costs import length_of
 from monitor.reading.errors import BUSY
 from monitor.rounds.scoring import Calls
-from monitor.rounds.sides import NOT_ASKED, Sides
+from monitor.rounds.sides import NOT_ASKED
 
 
-def calls_by_side(sides: Sides, pairs: Sequence[Pair]) -> dict[str, Calls]:
-    return {SIDES[i]: [(pair.prompt, pair.outcomes[i]) for pair in pairs] for i in sides.live}
+def calls_by_side(sides: Iterable[Side], pairs: Sequence[Pair]) -> dict[str, Calls]:
+    return {
+        side: [(pair.prompt, pair.outcomes[SIDES.index(side)]) for pair in pairs] for side in sides
+    }
 
 
 def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:

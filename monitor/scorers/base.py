@@ -11,10 +11,16 @@ from numpy.typing import NDArray
 from monitor.config.endpoint import LiveSpec
 from monitor.config.fields import Spec, Texts
 from monitor.domain.errors import ShiftwatchError
+from monitor.domain.evidence import Direction
 from monitor.domain.messages import Endpoint, Pair, Prompt, Reply
 from monitor.domain.threads import in_queued_thread
 
 Scores = NDArray[np.float64]
+MAX_LEARN = 200
+NEEDS_MEMORY = (
+    "learns what each prompt usually gives, and so works only in a policy's rounds; to try it on "
+    "recorded rows, run `shiftwatch replay FILE --policy POLICY`"
+)
 
 # This table makes quotes and dashes ASCII, and removes invisible characters.
 TYPOGRAPHY = str.maketrans("‘’‚ʼ`´“”„‐‑‒–—−", "''''''\"\"\"------", "\u200b\u2060\ufeff\xad")
@@ -58,6 +64,7 @@ class Scorer(Spec):
     """Raise this whenever a change gives some reply another score. That starts no new epoch, since
     both replies of a pair are scored in one round, by one version."""
     usual_epsilon: ClassVar[float | None] = None  # This replaces the default tolerance.
+    usual_direction: ClassVar[Direction] = "any"
     needs_expected: ClassVar[bool] = False  # Every prompt must have `expected`.
     needs_epsilon: ClassVar[bool] = False  # Healthy servers differ, so epsilon must be above 0.
     needs_stream: ClassVar[bool] = False  # Both sides must stream their replies.
@@ -128,6 +135,18 @@ class Scorer(Spec):
     def shape(self) -> tuple[int, ...]:
         """Return the shape of one score, which is `(dimensions,)` for a vector."""
         return ()
+
+    def learns(self) -> int:
+        """Return how many replies to each prompt are learned. If any are, a later reply scores 1
+        when its `gist` is not among theirs, and `score_one` is not used."""
+        return 0
+
+    def gist(self, prompt: Prompt, reply: Reply) -> str | None:
+        raise NotImplementedError
+
+    def of_reply(self) -> slice:
+        """Return the coordinates of a vector that do not depend on how its prompt is labelled."""
+        return slice(None)
 
     def default_epsilon(self) -> float:
         return self.usual_epsilon or (0.02 if self.yes_no() else 0.05)

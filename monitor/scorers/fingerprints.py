@@ -33,6 +33,9 @@ class Text(Scorer):
     def shape(self) -> tuple[int, ...]:
         return (SHARED + PER_PROMPT * self.per_prompt,)
 
+    def of_reply(self) -> slice:
+        return slice(SHARED)
+
     def score_one(self, prompt: Prompt, reply: Reply) -> Scores:
         # Tracers and servers escape the same arguments differently.
         calls = (f"{name} {unescaped(arguments or '{}')}" for name, arguments in reply.tool_calls)
@@ -77,6 +80,9 @@ class Logprobs(Scorer):
 
     def shape(self) -> tuple[int, ...]:
         return (1 + RANKS + TOKEN_BUCKETS,)
+
+    def of_reply(self) -> slice:
+        return slice(1, None)
 
     def slack(self) -> float:
         return self.jitter

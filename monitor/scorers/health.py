@@ -4,11 +4,11 @@ import math
 from functools import cache
 
 import regex
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from monitor.config.fields import Texts
+from monitor.config.fields import Count, Texts
 from monitor.domain.messages import Prompt, Reply
-from monitor.scorers.base import Scorer, YesNo, words
+from monitor.scorers.base import MAX_LEARN, Scorer, YesNo, words
 
 _SCRIPTS = (
     "Arabic Armenian Bengali Cyrillic Devanagari Ethiopic Georgian Greek Gujarati Gurmukhi Han "
@@ -110,6 +110,17 @@ class PromptTokens(Scorer):
     """The score is the server's count of the prompt's tokens, which moves with its template."""
 
     reads_text = False
+
+    learn: Count | None = Field(None, ge=2, le=MAX_LEARN)
+
+    def learns(self) -> int:
+        return self.learn or 0
+
+    def yes_no(self) -> bool:
+        return bool(self.learn)
+
+    def gist(self, prompt: Prompt, reply: Reply) -> str | None:
+        return None if reply.prompt_tokens is None else f"{reply.prompt_tokens} prompt tokens"
 
     def score_one(self, prompt: Prompt, reply: Reply) -> float | None:
         return reply.prompt_tokens

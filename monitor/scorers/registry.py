@@ -22,7 +22,7 @@ from monitor.config.load import problems, validate
 from monitor.config.policy import Behavior
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.messages import Prompt, Reply
-from monitor.scorers.base import Scorer
+from monitor.scorers.base import NEEDS_MEMORY, Scorer
 from monitor.scorers.provided import Provided
 
 ENTRY_POINTS = "shiftwatch.scorers"
@@ -62,6 +62,7 @@ BUILTIN = {
     "tool_name": "structure:ToolName",
     "toxicity": "neural:Toxicity",
     "truncated": "health:Truncated",
+    "unusual": "unusual:Unusual",
     "zero_shot": "neural:ZeroShot",
 }
 
@@ -102,13 +103,16 @@ def scorer_of(document: Document, place: Place, behavior: Behavior) -> Scorer:
 def scorer_from_flags(name: str, options: Mapping[str, Any]) -> Scorer:
     """Build the scorer that a command's `--scorer` and `--option` flags describe."""
     try:
-        return find_scorer(name).model_validate(options)
+        scorer = find_scorer(name).model_validate(options)
     except ValidationError as error:
         lines = [
             f"--scorer {name} --option {'.'.join(map(str, place))}: {problem}"
             for place, problem in problems(error, options)
         ]
         raise InputError("\n".join(lines)) from None
+    if scorer.learns():
+        raise InputError(f"--scorer {name} {NEEDS_MEMORY}")
+    return scorer
 
 
 def as_scorer(code: Any, path: str) -> type[Scorer]:

@@ -1,7 +1,7 @@
 """These records are what a round hands to its commit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from monitor.domain.alerts import Alert
 from monitor.domain.behavior import BehaviorStatus
@@ -27,8 +27,9 @@ class RoundBets:
         state: The test's new state, or None if no pair reached it.
         lost: By behavior, the number of scores that were counted at their worst. It is None for a
             follow-up, since losses are judged by scheduled rounds.
-        histories: The histories that the pairs added to, by their keys.
+        histories: The histories and memories that the pairs added to, by their keys.
         checks: By behavior, what the round shows of whether its scorer could see a shift.
+        joined: Whether newly learned prompts have joined a paired test, which ends the epoch.
     """
 
     pairs: Sequence[Pair] = ()
@@ -40,6 +41,7 @@ class RoundBets:
     histories: Mapping[str, bytes] = field(default_factory=dict)
     checks: Mapping[str, RoundChecks] = field(default_factory=dict)
     alpha: float = 0.01
+    joined: bool = False
 
     def advance(self, behavior: BehaviorStatus) -> BehaviorStatus:
         """Return a behavior with its standings after these bets."""
@@ -50,6 +52,7 @@ class RoundBets:
         scores = (pair.scores[name] for pair in self.pairs if name in pair.scores)
         references = [x for x, _ in scores if x is not None]
         checks = self.checks.get(name, RoundChecks())
+        behavior = replace(behavior, learned=checks.learned) if checks.learned else behavior
         return behavior.with_scorer_record(behavior.sight.after(references, checks, self.alpha))
 
 
@@ -66,6 +69,7 @@ class RoundHealth:
         follow_up: The pairs that a follow-up was to draw. A follow-up says nothing about the
             policy's health, and if it was `empty`, no other follows it.
         unguarded: The sides whose replies a cache could replay unseen, or None if that is unknown.
+        models: By side, the name of the model in each reply that has one.
     """
 
     empty: bool | None = True
@@ -77,6 +81,7 @@ class RoundHealth:
     first_losses: tuple[float, float] | None = None
     follow_up: int = 0
     unguarded: tuple[str, ...] | None = None
+    models: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

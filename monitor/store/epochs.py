@@ -86,7 +86,8 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     if changed:
         _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
         # The fault may have been mended, and may name a side or a behavior that is gone.
-        vitals = replace(status.vitals, fault=None, wasted_rounds=0)
+        models = {side: one for side, one in status.vitals.models.items() if side not in changed}
+        vitals = replace(status.vitals, fault=None, wasted_rounds=0, models=models)
         set_policy(connection, name, vitals=asdict(vitals))
     if changed and not policy.going_on:
         reason = f"the policy changed: {', '.join(changed)}"
@@ -185,7 +186,7 @@ def _updated(old: BehaviorStatus, policy: Registration) -> BehaviorStatus:
     change only with a release, as when it corrects a scorer or gives one a default epsilon."""
     new = next(behavior for behavior in policy.behaviors if behavior.name == old.name)
     free = ["severity", "group_metrics", "history", "measure", "epsilon", "clearable"]
-    free += ["definition", "prompt_set"]
+    free += ["definition", "prompt_set", "memory"]
     sight = old.sight._replace(controls=old.sight.controls or new.sight.controls)
     old = replace(old, later=old.later or new.later, sight=sight)
     return replace(old, **{name: getattr(new, name) for name in free})
@@ -247,7 +248,8 @@ def acknowledge(
     note: str = "",
 ) -> list[Alert]:
     """Resolve the alert of one incident or of all, and return those. Their tests go on, so the same
-    shift does not page again. Without `which`, only one alert may be firing."""
+    shift does not page again. Without `which`, only one shift alert may be firing.
+    Unless one incident is named, a change of the model's name is accepted too."""
     status = views.status(connection, name)
     chosen = {incident.number for incident in chosen_incidents(status, which)}
     if status.epoch.shifted or note:
@@ -268,7 +270,18 @@ def acknowledge(
     if chosen:
         queue.begin_period(connection, name, first=False)
     resolve = partial(outbox.resolve, connection, name, "acknowledged", now, "shift")
-    return [alert for number in sorted(chosen) for alert in resolve(number)]
+    resolved = [alert for number in sorted(chosen) for alert in resolve(number)]
+    if isinstance(which, int):
+        return resolved
+    return resolved + _accept_models(connection, status, "acknowledged", now)
+
+
+def _accept_models(
+    connection: sa.Connection, status: PolicyStatus, reason: str, now: float
+) -> list[Alert]:
+    models = {side: names.accepted() for side, names in status.vitals.models.items()}
+    set_policy(connection, status.name, vitals=asdict(replace(status.vitals, models=models)))
+    return outbox.resolve(connection, status.name, reason, now, "version_change")
 
 
 def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> list[Alert]:
@@ -279,7 +292,8 @@ def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> 
     bank.discard_shelved(connection, name)
     histories.discard(connection, name)
     _discard_traffic(connection, status)  # Those rows predate whatever was mended.
-    return begin_again(connection, name, RESTARTED, now)
+    renamed = _accept_models(connection, status, RESTARTED, now)
+    return begin_again(connection, name, RESTARTED, now) + renamed
 
 
 def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:

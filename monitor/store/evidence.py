@@ -262,7 +262,8 @@ def best_examples(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> Places:
     shown, sources = with_references(behavior, before, since)
-    order = ranked(behavior.name, [row.pair for row in shown])
+    # A vector's scores already set each reply against its prompt's usual ones.
+    order = ranked(behavior.name, [row.pair for row in (since if behavior.vector else shown)])
     return tuple((shown[index].place, sources[index].place) for index in order[:EXAMPLES])
 
 

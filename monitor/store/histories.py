@@ -1,6 +1,7 @@
 """This module stores what behaviors have learned of an endpoint, which outlasts an epoch.
 
 A history's key is a hash of all that it depends on, so it is found again when an edit is undone.
+The memory of each prompt is stored here too, under a key that the other prompts have no part in.
 """
 
 from collections.abc import Collection, Mapping

@@ -87,7 +87,7 @@ def set_conditions(
     for kind in present.keys() - active:
         identity = digest([name, epoch.seed, epoch.rounds, kind, now])
         alert = Alert(identity, kind, name, epoch.number, None, f"{name}: {present[kind]}", now)
-        alert = replace(alert, severity=severity)
+        alert = replace(alert, severity="ticket" if kind == "version_change" else severity)
         fire(connection, alert)
         changed.append(alert)
     return changed

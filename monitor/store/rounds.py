@@ -1,7 +1,7 @@
 """This module commits a round, in one transaction."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 
 import sqlalchemy as sa
 
@@ -83,6 +83,8 @@ def commit(connection: sa.Connection, result: Conclusion) -> bool:
             outbox.resolve(connection, result.policy, incident.reason, now, None, incident.number)
     if result.recovered:
         epochs.begin_again(connection, result.policy, RECOVERED, now)
+    elif result.bets.joined and not result.incident_records:
+        epochs.begin_again(connection, result.policy, "more prompts were learned", now)
     return True
 
 
@@ -120,10 +122,10 @@ def _totals_after(old: Mapping[str, float], counts: Mapping[str, float]) -> dict
     return totals
 
 
-def _spend_after(old: Spend, spend: Spend) -> dict[str, int]:
-    old = old.on(spend.day * 86400)
-    new = Spend(old.day, max(old.calls + spend.calls, 0), max(old.tokens + spend.tokens, 0))
-    return asdict(new)
+def _spend_after(old: Spend, spend: Spend) -> dict[str, float]:
+    day, *amounts = astuple(old.on(spend.day * 86400))
+    sums = (max(before + more, 0) for before, more in zip(amounts, astuple(spend)[1:], strict=True))
+    return asdict(Spend(day, *sums))
 
 
 def _update_policy(connection: sa.Connection, result: Conclusion, status: PolicyStatus) -> None:

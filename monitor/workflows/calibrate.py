@@ -49,7 +49,7 @@ async def collect_scores(
             if unanswered >= ROUND:
                 if start >= MIN_PAIRS:
                     break  # What has been paid for is enough to calibrate on.
-                why = commonest_failure(calls_by_side(sides, pairs)) or turned_down(pairs)
+                why = commonest_failure(calls_by_side(loaded.live, pairs)) or turned_down(pairs)
                 raise WorkError(f"no pair was answered ({why})")
             scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
             rounds.append(scored.scores)

@@ -96,6 +96,10 @@ def _check_sides(loaded: LoadedPolicy, behavior: str | None, side: Side) -> None
     if behavior and behavior not in loaded.scorers:
         fix = suggest(behavior, loaded.scorers)
         raise InputError(f"--behavior {behavior}: {loaded.name} has no such behavior; {fix}")
+    if behavior and loaded.scorers[behavior].learns():
+        raise InputError(
+            f"--behavior {behavior}: knows no edited prompt; use one with the scorer `text`"
+        )
     if not loaded.live:
         problem = "takes traffic, so it cannot answer edited prompts; use `report` on its incident"
         raise loaded.document.error(("candidate",), problem)

@@ -11,6 +11,9 @@ were fair and reached their mark, while the bound's bets at the true lowest rate
 d(i-1)`. One of those two wealths rises with z and the other falls, so their product cannot expect
 to grow either (Chebyshev's sum inequality), and both happen with chance at most alpha / 4. That
 makes four ways to be wrong, of alpha / 4 each. A lost reply only lowers both wealths.
+
+With forecasts, further bets are on z less its prompt's forecast, plus the mean forecast. That is
+never lower for a z of 1 than for a z of 0, so all of the above holds for any mix of the two kinds.
 """
 
 import numpy as np
@@ -19,6 +22,7 @@ from monitor.betting.groups import ParallelTests
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
 from monitor.betting.ledger import EntryGrid, Ledger, Streaks
+from monitor.betting.memory.forecasts import Forecast, Forecasts
 from monitor.betting.state import Array, State, part
 from monitor.betting.stream import StreamSettings
 from monitor.domain.groups import Standing
@@ -27,6 +31,8 @@ RUNGS = 3
 # Each stake is the best one for a rise of the set's odds by this factor.
 ODDS = np.array([1.12, 1.5, 2.3, 4.5, 14.0])
 SHARES = np.array([0.1, 0.2, 0.3, 0.2, 0.2])
+_FORECAST_STAKES = np.array([0.15, 0.35, 0.8])
+_WITH_FORECASTS = np.r_[SHARES / 2, 0.15, 0.2, 0.15]
 RESERVE = 0.9
 OVERALL_PACE, SPARSE_PACE = 4096.0, 256.0
 """The sparse pace is for tests with few observations: group tests, and those that count rounds."""
@@ -39,14 +45,28 @@ def log_multipliers(inside: Array, levels: Array, odds: Array) -> Array:
     return np.log1p(stakes * (inside[..., None] - level))
 
 
+def _forecast_multipliers(inside: Array, levels: Array, forecast: Forecast) -> Array:
+    """Return the log multipliers of the bets with forecasts. A residual is never below -1."""
+    margin = (levels - forecast.of_test[..., None])[..., None]
+    stakes = _FORECAST_STAKES / (1 + margin.clip(min=0.0)) * (levels < 1)[..., None]
+    return np.log1p(stakes * (forecast.residuals(inside)[..., None, None] - margin))
+
+
 class HistoryBets(ParallelTests):
-    """`HistoryBets` runs the tests in some `rows` of a history."""
+    """`HistoryBets` runs the tests in some `rows` of a history. With `forecasts`, each pair has the
+    id of its request in place of a reference."""
 
     def __init__(
-        self, settings: StreamSettings, history: History, rows: Array, pace: float
+        self,
+        settings: StreamSettings,
+        history: History,
+        rows: Array,
+        pace: float,
+        forecasts: Forecasts | None = None,
     ) -> None:
         super().__init__(settings, len(rows))
         self._history, self._rows, self._pace = history, rows, pace
+        self._forecasts, self._shares = forecasts, _WITH_FORECASTS if forecasts else SHARES
         self.pairs = np.zeros(len(rows), np.int64)
         self.learning = np.ones(len(rows), bool)
         """A history skips an incident's replies, or its end would look like the opposite shift."""
@@ -60,8 +80,8 @@ class HistoryBets(ParallelTests):
         shape = (len(self._rows), len(self._sets))
         self._split = np.log((RUNGS + 1) * max(shape[1], 1))
         self._marks = (self.log_threshold + self._split) * np.arange(RUNGS + 1) / RUNGS
-        self._ledger = Ledger((*shape, RUNGS), SHARES, RESERVE, self._pace)
-        self._streaks = Streaks((*shape, len(ODDS)))
+        self._ledger = Ledger((*shape, RUNGS), self._shares, RESERVE, self._pace)
+        self._streaks = Streaks((*shape, len(self._shares)))
 
     def restart(self, row: int) -> None:
         super().restart(row)
@@ -75,20 +95,27 @@ class HistoryBets(ParallelTests):
         if not len(self._sets):
             self._open()
         inside = family.holds(pairs[:, 1], means=self.settings.tolerance.means)
-        waiting = np.arange(len(tests))
+        forecasts, waiting = self._forecasts, np.arange(len(tests))
+        sets = len(family.ways)
+        forecast = forecasts.of(pairs[:, 0], self._rows[tests], sets) if forecasts else None
         while len(waiting):
             rows, entries, present = EntryGrid.of(tests[waiting])
             room = self._history.room(self._rows[rows])
             present = (present & (np.arange(len(present))[:, None] < room))[: room.max()]
             entries = waiting[entries[: len(present)]]
-            fired |= self._play(EntryGrid(rows, entries, present), inside[entries])
+            expected = forecast and Forecast(*(rates[entries] for rates in forecast))
+            fired |= self._play(EntryGrid(rows, entries, present), inside[entries], expected)
             waiting = np.setdiff1d(waiting, entries[present], assume_unique=True)
         return fired
 
-    def _play(self, turns: EntryGrid, inside: Array) -> dict[int, int]:
+    def _play(self, turns: EntryGrid, inside: Array, forecast: Forecast | None) -> dict[int, int]:
         rows, entries, present = turns
         watched, levels, before = inside[..., self._sets], self._levels(rows), self.pairs[rows]
         won = log_multipliers(np.fmax(watched, 0.0)[..., None], levels, ODDS)
+        if forecast:
+            of_sets = Forecast(*(rates[..., self._sets] for rates in forecast))
+            more = _forecast_multipliers(np.fmax(watched, 0.0), levels, of_sets)
+            won = np.concatenate([won, more], axis=-1)
         won *= present[..., None, None, None]
         log_wealth = self._lowest(self._ledger.play(rows, won, present))
         crossed = log_wealth + self.log_capitals[rows, None] >= self.log_threshold
@@ -100,7 +127,7 @@ class HistoryBets(ParallelTests):
             self.detected_at[row] = before[index] + turn + 1
             self._onsets[row] = self.detected_at[row] - max(streaks[turn, index], 1)
             self.learning[row], fired[row] = False, int(entries[turn, index])
-        self._history.add(self._rows[rows], inside, present & self.learning[rows])
+        self._history.add(self._rows[rows], inside, present & self.learning[rows], forecast)
         return fired
 
     def _levels(self, rows: Array) -> Array:
@@ -143,6 +170,17 @@ class HistoryBets(ParallelTests):
         super().restore(state)
         self._open()
         self.pairs = state["pairs"]
-        if state["ledger/accounts"].shape == self._ledger.accounts.shape:
-            self._ledger.restore(part("ledger", state))
-            self._streaks.restore(part("streaks", state))
+        ledger, streaks = part("ledger", state), part("streaks", state)
+        if ledger["accounts"].shape[:-1] != self._ledger.accounts.shape[:-1]:
+            return
+        # Storage format 0005 has no bets with forecasts. They begin with the others' mean wealth.
+        if more := len(self._shares) - ledger["accounts"].shape[-1]:
+            wealth = np.logaddexp.reduce(
+                ledger["accounts"] + np.log(SHARES), axis=-1, keepdims=True
+            )
+            ledger["accounts"] = np.concatenate([ledger["accounts"], *[wealth] * more], axis=-1)
+            streaks = {
+                name: np.pad(old, [(0, 0), (0, 0), (0, more)]) for name, old in streaks.items()
+            }
+        self._ledger.restore(ledger)
+        self._streaks.restore(streaks)

@@ -4,6 +4,7 @@ import numpy as np
 
 from monitor.betting.history.bets import OVERALL_PACE, SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
+from monitor.betting.memory.forecasts import Forecasts
 from monitor.betting.state import Array
 from monitor.betting.stream import StreamSettings, Trace
 from monitor.domain.evidence import Evidence
@@ -11,9 +12,11 @@ from monitor.domain.groups import Standing
 
 
 class HistoryTest:
-    def __init__(self, settings: StreamSettings, history: History) -> None:
+    def __init__(
+        self, settings: StreamSettings, history: History, forecasts: Forecasts | None = None
+    ) -> None:
         pace = SPARSE_PACE if settings.tolerance.means else OVERALL_PACE
-        self.bets = HistoryBets(settings, history, np.zeros(1, int), pace)
+        self.bets = HistoryBets(settings, history, np.zeros(1, int), pace, forecasts)
         self._history = history
         self.state, self.restore = self.bets.state, self.bets.restore
 

@@ -39,7 +39,7 @@ _LEARNER, _SHARPNESS, _STAKE, _SHARES = np.array(
 
 
 @lru_cache(maxsize=8)
-def _projection(dimensions: int) -> Array:
+def projection(dimensions: int) -> Array:
     # RandomState's stream is frozen across numpy releases, so a stored network keeps its inputs.
     return np.random.RandomState(0).normal(size=(dimensions, NARROW)) / np.sqrt(dimensions)
 
@@ -108,7 +108,7 @@ class VectorWitness:
     def _narrow(self, squashed: Array) -> Array:
         dimensions = squashed.shape[-1]
         wide = dimensions > NARROW
-        return (squashed @ _projection(dimensions) if wide else squashed).astype(np.float32)
+        return (squashed @ projection(dimensions) if wide else squashed).astype(np.float32)
 
     def _inputs(self, narrow: Array) -> Array:
         center, spread = self._arrays["scaling"].astype(np.float32)

@@ -30,9 +30,13 @@ class Enrolment:
 
 
 def enrol(
-    database: Database, wanted: Sequence[LoadedPolicy], changed: Sequence[LoadedPolicy]
+    database: Database,
+    wanted: Sequence[LoadedPolicy],
+    changed: Sequence[LoadedPolicy],
+    *,
+    retire: bool = True,
 ) -> Enrolment:
-    """Register the `changed` policies, and retire every stored policy that is not `wanted`."""
+    """Register the `changed` policies, and `retire` every stored policy that is not `wanted`."""
     notifiers = {loaded.name: receivers.notifiers(loaded) for loaded in changed}
     prepared = [(loaded, registration.prepare(loaded)) for loaded in changed]
     policies, now = {loaded.name: loaded.policy for loaded in wanted}, time.time()
@@ -43,7 +47,7 @@ def enrol(
             loaded.name: registration.enrol(connection, loaded, ready, now)
             for loaded, ready in prepared
         }
-        gone = set(views.names(connection)) - policies.keys()
+        gone = set(views.names(connection)) - policies.keys() if retire else set()
         for status in views.statuses(connection, gone):
             if status.idle != "removed":
                 epochs.retire(connection, status, now)

@@ -168,28 +168,7 @@ class Runner:
         self._shared.watchdog.add_lapse(self.loaded, cause)
 
     def _report(self, result: Conclusion, seconds: float) -> None:
-        health, bets = result.health, result.bets
-        # What went wrong with a row of traffic may quote what a user wrote.
-        error = without_detail(health.error) if self.loaded.policy.mode else health.error
-        (log.warning if health.empty else log.info if health.empty is False else log.debug)(
-            "round",
-            policy=result.policy,
-            epoch=result.epoch,
-            round=result.number,
-            pairs=len(bets.pairs),
-            seconds=round(seconds, 2),
-            log_wealth={name: round(test.log_wealth, 2) for name, test in bets.evidence.items()},
-            **({"drawn_from": bets.pairs[0].drawn_from} if health.follow_up and bets.pairs else {}),
-            **({"idle": health.idle} if health.idle else {}),
-            **({"probe": True} if health.trial else {}),
-            **({"follow_up": True} if health.follow_up else {}),
-            **({"error": error} if error else {}),
-        )
-        for alert in result.alerts:
-            details = {"id": alert.id, "status": alert.status, "summary": alert.summary}
-            log.warning("alert", policy=alert.policy, **details)
-        if result.recovered:
-            log.info("new epoch", policy=result.policy, reason="recovered")
+        log_round(self.loaded, result, seconds)
         if result.alerts or result.incident_records:
             self._shared.on_commit()
         if self.loaded.policy.diagnosis and any(alert.kind == "shift" for alert in result.alerts):
@@ -199,3 +178,28 @@ class Runner:
             task = asyncio.create_task(diagnose_alert(self._shared.database, self.loaded))
             self._diagnoses.add(task)
             task.add_done_callback(self._diagnoses.discard)
+
+
+def log_round(loaded: LoadedPolicy, result: Conclusion, seconds: float) -> None:
+    health, bets = result.health, result.bets
+    # What went wrong with a row of traffic may quote what a user wrote.
+    error = without_detail(health.error) if loaded.policy.mode else health.error
+    (log.warning if health.empty else log.info if health.empty is False else log.debug)(
+        "round",
+        policy=result.policy,
+        epoch=result.epoch,
+        round=result.number,
+        pairs=len(bets.pairs),
+        seconds=round(seconds, 2),
+        log_wealth={name: round(test.log_wealth, 2) for name, test in bets.evidence.items()},
+        **({"drawn_from": bets.pairs[0].drawn_from} if health.follow_up and bets.pairs else {}),
+        **({"idle": health.idle} if health.idle else {}),
+        **({"probe": True} if health.trial else {}),
+        **({"follow_up": True} if health.follow_up else {}),
+        **({"error": error} if error else {}),
+    )
+    for alert in result.alerts:
+        details = {"id": alert.id, "status": alert.status, "summary": alert.summary}
+        log.warning("alert", policy=alert.policy, **details)
+    if result.recovered:
+        log.info("new epoch", policy=result.policy, reason="recovered")

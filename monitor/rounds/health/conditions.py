@@ -24,6 +24,10 @@ def update(
     explained = replace(status, last_error=status.cause(now))
     summaries = {} if status.idle == "paused" else _summaries(health, explained)
     summaries |= source.conditions(connection, explained)
+    if change := status.vitals.version_change:
+        summaries["version_change"] = (
+            f"{change}. To accept that, run `shiftwatch ack {status.name}`."
+        )
     if "no_data" in status.firing and "no_data" in summaries:
         source.update_no_data(connection, f"{status.name}: {summaries['no_data']}")
     return outbox.set_conditions(connection, status, summaries, health.severity, now)
@@ -54,6 +58,8 @@ def _blind(status: PolicyStatus) -> str | None:
     for behavior in status.epoch.behaviors:
         if behavior.sight.failing:
             return f"no data for {behavior.name}, since its judge {FAILING}."
+        if fault := behavior.memory_fault:
+            return f"no data for {behavior.name}, since it{fault.removeprefix(behavior.name)}."
         edited = any(test.edited for test in behavior.open)
         if behavior.history and edited and behavior.acknowledged and not behavior.learns:
             standings = behavior.standings.items()

@@ -9,6 +9,7 @@ from monitor.domain.behavior import RECENT_PAIRS, updated_mean, weight_of
 from monitor.domain.messages import is_turned_down
 from monitor.domain.numbers import mean
 from monitor.domain.status import PolicyStatus, Vitals
+from monitor.domain.versions import ModelNames
 from monitor.rounds import follow_ups
 from monitor.rounds.sources.base import Source
 from monitor.store.conclusion import Conclusion, RoundHealth
@@ -32,7 +33,12 @@ def after_round(
         vitals = replace(vitals, tested_at=conclusion.finished_at)
     if health.follow_up:
         return replace(status, vitals=vitals)
-    vitals = replace(vitals, overdue_at=overdue_at)
+    models = {
+        side: vitals.models.get(side, ModelNames()).after(names)
+        for side, names in health.models.items()
+        if names
+    }
+    vitals = replace(vitals, overdue_at=overdue_at, models={**vitals.models, **models})
     if health.empty is False:
         vitals = replace(vitals, fault=None, wasted_rounds=0)
     elif health.empty or health.trial:

@@ -88,7 +88,7 @@ class Source(ABC):
         return None
 
     def prompt_sets(self, connection: sa.Connection, status: PolicyStatus) -> PromptSets | None:
-        """Return the sets that a round can draw from, if there are groups or follow-ups."""
+        """Return the sets to draw from, if there are groups, follow-ups or memories."""
         return None
 
     def mark_untestable(self, status: PolicyStatus, claimed: Sequence[BankEntry]) -> PolicyStatus:

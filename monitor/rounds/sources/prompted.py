@@ -49,9 +49,10 @@ class PromptedSource(Source):
 
     def prompt_sets(self, connection: sa.Connection, status: PolicyStatus) -> PromptSets | None:
         """Return the sets with the groups as they are stored, since topics outlast an edit."""
-        if not (self._loaded.groups or self._policy.schedule.follow_up):
-            return None
         behaviors = status.epoch.behaviors
+        remembers = any(behavior.memory for behavior in behaviors)
+        if not (self._loaded.groups or self._policy.schedule.follow_up or remembers):
+            return None
         keys = {behavior.name: behavior.grouping for behavior in behaviors if behavior.grouping}
         if (version := digest(keys)) not in self._sets:
             groups = {name: read_members(connection, self.name, keys[name]) for name in keys}
@@ -59,6 +60,12 @@ class PromptedSource(Source):
         return self._sets[version]
 
     def draw(self, plan: Plan, rng: np.random.Generator) -> Drawn:
+        if pairs := plan.recorded:
+            tests = [
+                (plan.sets.fed(one.prompt, None) if plan.sets else {}) | {**one.fed}
+                for one in pairs
+            ]
+            return Drawn([pair.prompt for pair in pairs], rng, [None] * len(pairs), tests, pairs)
         pool: Sequence[Prompt] = self._loaded.prompts
         if behavior := plan.trial.behavior if plan.trial else None:
             pool = tuple(filter(self.scorers[behavior].applies_to, pool))
@@ -81,7 +88,9 @@ class PromptedSource(Source):
         self, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
     ) -> Asked:
         rng, names = drawn.rng, plan.trial.sides if plan.trial else self.live
-        answers = await ask_pairs(sides, drawn.prompts, rng, plan.deadline, stop, names)
+        answers = drawn.posted or await ask_pairs(
+            sides, drawn.prompts, rng, plan.deadline, stop, names
+        )
         asked: Sequence[Pair] = [
             replace(pair, drawn_from=origin, fed=fed)
             for pair, origin, fed in zip(answers, drawn.drawn_from, drawn.fed, strict=True)
@@ -91,7 +100,7 @@ class PromptedSource(Source):
             if not asked:
                 return Asked(rng, {}, None, deposits=plan.claimed)
         if plan.trial:
-            by_side = calls_by_side(sides, asked)
+            by_side = calls_by_side(self.live, asked)
             calls = {side: made for side, made in by_side.items() if side in names}
             # A trial of one behavior draws from its prompts alone, which `failed` must not count.
             return Asked(rng, calls, None, asked, attempted=[] if plan.trial.behavior else asked)
@@ -106,7 +115,10 @@ class PromptedSource(Source):
         empty: bool | None = not any(pair.informative for pair in pairs)
         if plan.idle and plan.idle != "baseline_empty":  # No pair was due.
             empty = not answered if asked else None
-        calls, unguarded = calls_by_side(sides, asked), sides.unguarded(self._loaded.live, asked)
+        calls, unguarded = (
+            calls_by_side(self.live, asked),
+            sides.unguarded(self._loaded.live, asked),
+        )
         return Asked(rng, calls, empty, pairs, admitted, attempted, [*fresh, *unused], unguarded)
 
     def classify_failures(self, asked: Sequence[Pair]) -> Sequence[Pair]:

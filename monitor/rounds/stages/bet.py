@@ -10,21 +10,24 @@ another daemon's round, is never used.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from monitor.betting.memory.mix import request_id
+from monitor.betting.memory.replies import ReplyMemory
 from monitor.domain.behavior import BehaviorStatus
-from monitor.domain.blindness import FAILING
+from monitor.domain.blindness import FAILING, RoundChecks
 from monitor.domain.groups import OpenTest
 from monitor.domain.messages import Pair
 from monitor.domain.threads import in_queued_thread, within
 from monitor.policy.tolerances import PolicyTestFactory
 from monitor.rounds.health import faults
 from monitor.rounds.records import BetInput, Plan, Scored
+from monitor.rounds.remembering import Remembering, note_frequencies
 from monitor.rounds.scoring import with_scores
 from monitor.rounds.sources.base import Source
 from monitor.store.conclusion import RoundBets
@@ -40,6 +43,7 @@ class _CachedTest(NamedTuple):
     test: "PolicyTest"
     settings: object
     state: bytes
+    histories: Mapping[str, bytes]
 
 
 # Threads share the cache without a lock, since each use of it is one step of the interpreter.
@@ -60,7 +64,8 @@ async def bet(source: Source, factory: PolicyTestFactory, plan: Plan, scored: Sc
             await place(scored.trial)
         if not scored.batch:
             return RoundBets()
-        return replace(await place(scored.batch), checks=scored.checks)
+        bets = await place(scored.batch)
+        return replace(bets, checks={**scored.checks, **bets.checks})
     except Exception as error:
         return RoundBets(failure=faults.of_crash(source, error, "betting"))
 
@@ -70,28 +75,47 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
     settings = factory.cache_key(epoch)
     # The test leaves the cache meanwhile, so that a failed bet cannot corrupt the cache.
     cached = _cache.pop(policy, None)
-    if cached and (cached.settings, cached.state) == (settings, plan.state):
+    if cached and cached[1:] == (settings, plan.state, plan.histories):
         test = cached.test
     else:
         test = factory.build(epoch)
-        test.load(plan.state, plan.histories)
-    stored, lost, findings = {}, {}, {}
+        test.load(plan.state, plan.histories, plan.mixes)
+    pairs, rows, checks = list(batch.pairs), dict(batch.scored.rows), {}
+    stored, lost, findings, memories, joined = {}, {}, {}, {}, False
     for behavior in epoch.behaviors:
         if (scores := batch.scored.scores.get(name := behavior.name)) is None:
             continue
-        feeds = _feeds(behavior, [batch.pairs[row] for row in batch.scored.rows[name]])
+        scorer, learner = factory.loaded.scorers[name], None
+        if behavior.memory and scorer.learns():
+            saved, history = plan.histories.get(behavior.memory), test.history_of(name)
+            learner = Remembering(behavior, scorer, saved, plan.mixes[name], history)
+            rows[name], scores = learner.score(pairs)
+        elif behavior.memory and scorer.vector:
+            scores = scores[..., scorer.of_reply()]
+        feeds = _feeds(behavior, [pairs[row] for row in rows[name]])
         findings[name], trace = test.feed(name, scores, feeds, _open_tests(behavior), plan.period)
         # A vector is too large to store, so the value that the witness gave it stands in.
         stored[name] = scores if scores.ndim == 2 else trace.values
         sides = 1 if behavior.history else 2
         lost[name] = int(np.isnan(stored[name][feeds.overall, -sides:]).sum())
-    pairs, alpha = with_scores(batch.pairs, batch.scored.rows, stored), factory.alpha(epoch)
-    histories = test.save_histories(name for name, scores in stored.items() if len(scores))
-    evidence, state = test.evidence, test.save()
+        if isinstance(memory := test.memory_of(name), ReplyMemory) and len(scores):
+            note_frequencies(name, memory, pairs, rows[name], scores[:, 1])
+        if learner and behavior.memory:
+            # Without a history, new prompts need a new epoch, which any open incident puts off.
+            if not (findings[name].fired or (behavior.open if history else plan.status.incidents)):
+                joined |= learner.advance()
+            texts = factory.loaded.policy.privacy.text_in_store
+            memories[behavior.memory] = learner.saved(texts=texts)
+            checks[name] = RoundChecks(learned=learner.memory.record(plan.mixes[name]))
+    pairs, alpha = with_scores(pairs, rows, stored), factory.alpha(epoch)
+    fed = (name for name, scores in stored.items() if len(scores) or name in checks)
+    histories, evidence, state = test.save_histories(fed) | memories, test.evidence, test.save()
     if settings:
-        _keep(policy, _CachedTest(test, settings, state))
+        _keep(policy, _CachedTest(test, settings, state, {**plan.histories, **histories}))
     losses = None if plan.follow_up else lost
-    return RoundBets(pairs, evidence, state, losses, None, findings, histories, alpha=alpha)
+    return RoundBets(
+        pairs, evidence, state, losses, None, findings, histories, checks, alpha, joined
+    )
 
 
 def _keep(policy: str, cached: _CachedTest) -> None:
@@ -108,6 +132,8 @@ def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
     # A judge that cannot tell good from bad would let any shift recover.
     if behavior.sight.failing or behavior.sight.in_doubt:
         tests = [test._replace(untestable=FAILING) for test in tests]
+    elif fault := behavior.memory_fault:  # Nor does it help if both sides are now unusual.
+        tests = [test._replace(untestable=fault) for test in tests]
     return {numbers[test.group]: test for test in tests}
 
 
@@ -122,4 +148,5 @@ def _feeds(behavior: BehaviorStatus, pairs: Sequence[Pair]) -> "Feeds":
         for test in pair.tests_of(behavior.name)
     ]
     rows, tests = np.array(fed, int).reshape(-1, 2).T
-    return Feeds(rows[tests < 0], rows[tests >= 0], tests[tests >= 0])
+    requests = np.array([request_id(pair.prompt) for pair in pairs]) if behavior.memory else None
+    return Feeds(rows[tests < 0], rows[tests >= 0], tests[tests >= 0], requests)

@@ -11,7 +11,7 @@ from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
 from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import Epoch, RoundFailure, Spend
-from monitor.domain.versions import Versions, version_of
+from monitor.domain.versions import Versions, model_of, version_of
 from monitor.policy.privacy import redact
 from monitor.rounds import figures
 from monitor.rounds.cache_guard import REPLAYED
@@ -47,6 +47,7 @@ def conclude(
     # The plan has booked an estimate of the cost, and the commit books the difference.
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
+    dollars = plan.status.dollars_of(counts) - plan.reserved.dollars
     versions = _versions(plan, asked, now)
     shifts = [_with_versions(shift, versions) for shift in recalled.shifts]
     ended = [record.incident for record in recalled.refined if record.incident.ended_at]
@@ -61,7 +62,7 @@ def conclude(
         health=_health(source, plan, asked, scored, bets),
         bank=BankChange(source.bank, asked.deposits, tainted, source.baseline),
         counts=counts,
-        spend=Spend(plan.reserved.day or Spend().on(now).day, calls, tokens),
+        spend=Spend(plan.reserved.day or Spend().on(now).day, calls, tokens, dollars),
         bets=bets,
         alerts=[_alert(name, epoch, shift, now) for shift in shifts],
         evidence_from=first_shifted - CONTEXT_PAIRS if shifts else None,
@@ -176,7 +177,8 @@ def _health(
     idle = None if empty and idle == "warming_up" else idle  # A dead endpoint is not warming up.
     follow_up = max(plan.fresh, len(plan.claimed)) if plan.follow_up else 0
     losses = first_losses(asked.attempted)
-    trial = bool(plan.trial)
+    trial, sides = bool(plan.trial), {**asked.posted, **asked.calls}.items()
+    models = {side: [*filter(None, (model_of(one) for _, one in calls))] for side, calls in sides}
     return RoundHealth(
-        empty, idle, trial, error, fault, missing, losses, follow_up, asked.unguarded
+        empty, idle, trial, error, fault, missing, losses, follow_up, asked.unguarded, models
     )

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from monitor.config.schedule import Schedule
 from monitor.domain.groups import EVERY_PROMPT
+from monitor.domain.messages import Pair
 from monitor.domain.status import PolicyStatus, Spend
 from monitor.rounds import follow_ups
 from monitor.rounds.budget import DailyBudget
@@ -80,6 +81,12 @@ class Planner:
             plan = self._plan(connection, status, Supply(pairs), now)
             return replace(plan, follow_up=(*groups, EVERY_PROMPT), for_groups=True)
 
+    def recorded(self, now: float, pairs: Sequence[Pair]) -> Plan:
+        """Plan a round on pairs that have been paid for already."""
+        with self._transaction() as connection:
+            status = views.status(connection, self.source.name)
+            return replace(self._plan(connection, status, Supply(), now), recorded=pairs)
+
     def _regular(
         self, connection: sa.Connection, status: PolicyStatus, now: float, pairs: int
     ) -> Plan:
@@ -111,7 +118,8 @@ class Planner:
             reserved = self.budget.cost(status, supply.pairs, now)
             if not source.take_only_reads:
                 rounds.add_spend(connection, source.name, reserved)
-        keys = {behavior.history for behavior in status.epoch.behaviors if behavior.history}
+        behaviors, sets = status.epoch.behaviors, source.prompt_sets(connection, status)
+        keys = {key for one in behaviors for key in (one.history, one.memory) if key}
         return Plan(
             source.mark_untestable(status, supply.claimed) if status.incidents else status,
             rounds.read_test_state(connection, source.name),
@@ -120,7 +128,8 @@ class Planner:
             supply.selection,
             reserved,
             supply.idle,
-            sets=source.prompt_sets(connection, status),
+            sets=sets,
+            mixes={one.name: sets.mix(one) for one in behaviors if one.memory and sets},
             histories=histories.read(connection, source.name, keys),
             deadline=self.schedule.deadline,
         )

@@ -153,7 +153,7 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
     judged: Calls = []
     shown = asked[: len(strata) : 2] + asked[len(strata) :]
     scored = await score_pairs(loaded.scorers, shown, rng, judged, schedule.deadline)
-    calls = calls_by_side(sides, asked[: len(strata)])
+    calls = calls_by_side(loaded.live, asked[: len(strata)])
     probes = _project(loaded, strata, calls, judged, shown)
     for side in loaded.live:
         probes[side] = await _check_limit(loaded, side, probes[side])
@@ -229,8 +229,10 @@ def _project(
     tokens = sum(
         use.prompt_tokens_per_day + use.completion_tokens_per_day for use in probes.values()
     )
-    capped = budget and budget.tokens and tokens > budget.tokens and budget.tokens / tokens
-    return for_pairs(daily * capped) if capped else probes
+    dollars = sum(use.dollars_per_day or 0.0 for use in probes.values())
+    limits = ((budget.tokens, tokens), (budget.dollars, dollars)) if budget else ()
+    shares = [limit / use for limit, use in limits if limit and use > limit]
+    return for_pairs(daily * min(shares)) if shares else probes
 
 
 def _summarize(

@@ -104,7 +104,7 @@ async def run_rounds(
             drawn += (size := 1 if result.health.trial else result.health.follow_up or size)
             progress(size)
             verdict = status.verdict(min_pairs, groups=clear_groups)
-            over = drawn >= max_pairs or status.idle is not None
+            over = drawn >= max_pairs or status.idle not in (None, "warming_up")
             if verdict == "pass" and not clear_groups:
                 # A group that looks broken gets as many pairs again to show it.
                 passed_at = passed_at or drawn

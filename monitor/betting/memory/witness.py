@@ -1,0 +1,198 @@
+"""This module tests vectors against a memory, with one reply for each observation.
+
+A witness g takes a prompt and a reply. The reference's value, g(x), is replaced by an upper bound
+on the mean that g has over the endpoint's old replies. While that bound holds, and a prompt's
+replies are on average within epsilon of its old ones, no bet can expect to win.
+
+The bound comes from the held-out replies, of which g knows nothing. Let d be g less a baseline for
+its prompt, where a lost reply has a g of 1. Give a held-out reply the stake `c * share / count` of
+its prompt. Then the product of `1 - stake * d`, times `exp(c * mean)` for d's true mean, has an
+expectation of at most 1. So that mean exceeds `(L - sum(log(1 - stake * d))) / c` with a chance of
+at most `exp(-L)`. Each block has new witnesses, and all of their chances sum to `WRONG_BOUNDS` of
+the test's alpha. The bets begin with that much less capital.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from monitor.betting import wealth
+from monitor.betting.memory.learners import Function, Learners
+from monitor.betting.memory.replies import LOST, Replies, ReplyMemory
+from monitor.betting.state import Array, State, nest, part
+from monitor.betting.stream import StreamSettings
+from monitor.betting.witness_test import WitnessTest
+from monitor.betting.witnesses.base import MAX_STAKE, Bets
+from monitor.domain.groups import Standing
+
+WRONG_BOUNDS = 0.14
+BLOCK, HINDSIGHT = 32, 1024
+_FEWEST_HELD = 24
+_BOUNDS_PACE = 50.0
+_STAKE_SPAN = 100.0
+_LARGEST_STAKE = 0.9
+"""A prompt whose held-out replies are so few that each would stake more than this is not bet on."""
+# Each witness has a bet whose stake adapts, and two with fixed stakes.
+_STAKES, _SHARES = np.array([0.0, 0.9, 0.35]), np.array([0.6, 0.25, 0.15])
+
+
+class MemoryWitness:
+    """A `MemoryWitness` takes pairs whose reference has the id of its request in each coordinate.
+    A `frozen` one keeps a copy of the memory in its state."""
+
+    def __init__(self, settings: StreamSettings, memory: ReplyMemory, *, frozen: bool) -> None:
+        self._settings, self._memory, self._frozen = settings, memory, frozen
+        count = len(self._learners(Learners(memory)))
+        capital = 1 - WRONG_BOUNDS / (1 - wealth.RESERVE)
+        self.shares = np.tile(_SHARES, count) * capital / count
+        self._arrays = {"blocks": np.zeros(()), "record": np.zeros((2, count)), "gaps": np.empty(0)}
+        self._bounded: list[Function] | None = None
+
+    def _learners(self, learners: Learners) -> list[partial[Function]]:
+        settings, tolerance = self._settings, self._settings.tolerance
+        if tolerance.jitter:
+            slope = tolerance.epsilon / tolerance.jitter
+            return [partial(learners.ramps, span, slope) for span in (32, 256)]
+        return [
+            partial(learners.frequencies, 384),
+            partial(learners.frequencies, 96),
+            partial(learners.linear, 128),
+            partial(learners.network, 192, settings.seed, settings.device),
+        ]
+
+    @property
+    def log_odds(self) -> float:
+        """Return L, for which each bound of this block is wrong with a chance of `exp(-L)`."""
+        left = wealth.held(self._arrays["blocks"] + np.arange(2), WRONG_BOUNDS, _BOUNDS_PACE)
+        count = self._arrays["record"].shape[1]
+        return self._settings.log_threshold + math.log(count / (left[0] - left[1]))
+
+    def _witnesses(self) -> list[Function]:
+        """Return the witnesses, each of which gives a reply's bound and its value."""
+        if self._bounded is None:
+            learners, held = Learners(self._memory), self._memory.old(held_out=True)
+            ready = (
+                len(held.rows) >= _FEWEST_HELD
+                and learners.old.rows.size * learners.recent.rows.size
+            )
+            self._bounded = [
+                _with_bound(learn(), learners, held, self._memory.mix.shares[0], self.log_odds)
+                for learn in (self._learners(learners) if ready else ())
+            ]
+        return self._bounded
+
+    def _values(self, pairs: Array) -> Array:
+        """Return (pairs, side, witnesses). A prompt that an edit has removed has no gap."""
+        memory, witnesses = self._memory, self._witnesses()
+        replies = Replies(memory.mix.places(pairs[:, 0, 0]), memory.rows_of(pairs[:, 1]))
+        values = np.full((len(pairs), 2, self._arrays["record"].shape[1]), 0.5)
+        known = replies.places < len(memory.mix.ids)
+        for index, witness in enumerate(witnesses):
+            values[known, :, index] = witness(replies.where(known))
+        values[replies.rows == LOST, 1] = np.nan
+        return values
+
+    def bets(self, pairs: Array) -> Bets:
+        gain, risk = self._arrays["record"]
+        adaptive = (gain / (risk + 0.5)).clip(0.0, MAX_STAKE)
+        stakes = np.where(_STAKES > 0, _STAKES, adaptive[:, None]).ravel() * bool(self._witnesses())
+        return Bets(self._values(pairs).repeat(len(_STAKES), axis=2), stakes)
+
+    def learn(self, pairs: Array) -> None:
+        """Take in a block that has been bet on, with its lost replies."""
+        arrays, bets = self._arrays, self.bets(pairs)
+        gains = bets.gaps()[:, :: len(_STAKES)] - self._settings.tolerance.epsilon
+        moments = np.stack([gains.sum(axis=0), (gains**2).sum(axis=0)])
+        arrays["record"] = arrays["record"] * np.exp(-len(pairs) / _STAKE_SPAN) + moments
+        arrays["gaps"] = np.r_[arrays["gaps"], self._mean_gaps(bets)][-HINDSIGHT:]
+        arrays["blocks"] = arrays["blocks"] + 1
+        self._memory.add(pairs[:, 0, 0], pairs[:, 1])
+        self._bounded = None
+
+    def _mean_gaps(self, bets: Bets) -> Array:
+        return np.nan_to_num(bets.values[:, 1] - bets.values[:, 0]).mean(axis=1)
+
+    def hindsight(self, pairs: Array) -> Array:
+        """Return the gaps from their usual level, which the bounds put below 0."""
+        gaps = np.r_[self._arrays["gaps"], self._mean_gaps(self.bets(pairs))]
+        return gaps - min(gaps[: len(gaps) // 2 + 1].mean(), 0.0)
+
+    def state(self) -> State:
+        return self._arrays | (nest("memory", self._memory.state()) if self._frozen else {})
+
+    def restore(self, state: State) -> None:
+        self._arrays, self._bounded = {name: state[name] for name in self._arrays}, None
+        if self._frozen:
+            self._memory.restore(part("memory", state))
+
+
+def _with_bound(
+    witness: Function, learners: Learners, held: Replies, shares: Array, log_odds: float
+) -> Function:
+    """Return the function that gives (replies, 2): a bound on the witness's mean, and its value."""
+
+    def values_of(replies: Replies, lost: float) -> Array:
+        values, known = np.full(len(replies.rows), lost), replies.rows != LOST
+        values[known] = np.nan_to_num(witness(replies.where(known)), nan=0.5).clip(0.0, 1.0)
+        return values
+
+    old, prompts = learners.old, learners.prompts
+    learned, seen = values_of(old, 1.0), np.bincount(old.places, minlength=prompts)
+    baselines = (np.bincount(old.places, learned, prompts) + learned.mean()) / (seen + 1)
+    variance = np.mean((learned - baselines[old.places]) ** 2) + 0.01
+    stake = min(math.sqrt(2 * log_odds * len(held.rows) / variance), len(held.rows) / 3)
+    counts = np.bincount(held.places, minlength=prompts)
+    stakes = stake * shares / np.maximum(counts, 1e-9)
+    tested = stakes <= _LARGEST_STAKE
+    held = held.where(tested[held.places])
+    excess = values_of(held, 1.0) - baselines[held.places]
+    bound = (log_odds - np.log1p(-stakes[held.places] * excess).sum()) / stake
+
+    def both(replies: Replies) -> Array:
+        # The division keeps both values at most 1, and can only shrink their gap.
+        usual, values = baselines[replies.places], values_of(replies, 0.0)
+        sides = np.c_[usual + bound, np.where(tested[replies.places], values, usual)]
+        return sides.clip(min=0.0) / (1 + max(bound, 0.0))
+
+    return both
+
+
+class MemoryTest(WitnessTest):
+    """A `MemoryTest` adds each reply to the `memory`, once it has bet on it."""
+
+    witness: MemoryWitness
+
+    def __init__(self, settings: StreamSettings, memory: ReplyMemory) -> None:
+        super().__init__(settings)
+        self._memory = memory
+
+    def _new_witness(self, shape: tuple[int, ...]) -> MemoryWitness:
+        return MemoryWitness(self.settings, self._memory, frozen=False)
+
+    def _block_size(self) -> int:
+        return BLOCK
+
+    def _learn(self, block: Array) -> None:
+        self.witness.learn(block)
+
+    def _fired(self, pairs: Array) -> None:
+        super()._fired(pairs)
+        self._memory.learning = False
+
+    def vector_witness(self) -> MemoryWitness:
+        memory = ReplyMemory()
+        memory.use(self._memory.mix)
+        copy = MemoryWitness(self.settings, memory, frozen=True)
+        live = self.witness if self._pending is not None else self._new_witness(())
+        copy.restore(live.state() | nest("memory", self._memory.state()))
+        return copy
+
+    @property
+    def standing(self) -> Standing:
+        """Return the standing, with the change that a bound of the largest variance would hide."""
+        held = len(self._memory.old(held_out=True).rows)
+        witness = self.witness if self._pending is not None else self._new_witness(())
+        least = self.settings.tolerance.epsilon + math.sqrt(witness.log_odds / 2 / max(held, 1))
+        ready = held >= _FEWEST_HELD and least < 1
+        return super().standing._replace(sensitivity=round(least, 3) if ready else None)
