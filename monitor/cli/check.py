@@ -4,7 +4,7 @@ import typer
 from typer import Option
 
 from monitor.cli.options import DEFAULT_STATE, Json, Paths, State
-from monitor.cli.printing import FAILED, emit, out, say, show_scored, table
+from monitor.cli.printing import FAILED, dollars, duration, emit, out, say, show_scored, table
 from monitor.domain.text import one_line
 
 _LISTED_GROUPS = 24
@@ -60,7 +60,7 @@ def _show(report: dict[str, Any]) -> None:
     for side, probe in report["probe"].items():
         _show_probe(side, probe)
     if report["dollars_per_day"] is not None and len(report["probe"]) > 1:
-        say(f"  In all, about {_dollars(report['dollars_per_day'])} a day.")
+        say(f"  In all, about {dollars(report['dollars_per_day'])} a day.")
 
 
 def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
@@ -70,10 +70,8 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
         size, hours = f"{reach['shift']:.3g}", reach["hours"]
         if hours is None or reach["beyond"] in ("lag", "baseline"):
             return f"{size}: never ({reach['beyond']})"
-        time = f"{hours / 24:,.0f} d" if hours >= 48 else f"{hours:g} h"
-        time = f"{max(60 * hours, 1):.0f} min" if hours < 1 else time
         old = (reach["history_days"] or 0) > HISTORY_DAYS
-        return f"{size}: {reach['calls']:,}, {time}" + "*" * old
+        return f"{size}: {reach['calls']:,}, {duration(hours)}" + "*" * old
 
     rows = [
         ["  in one group" if start else name, *map(cell, sizes[start : start + 3])]
@@ -83,6 +81,9 @@ def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:
     say("  Each shift's size, and about how many calls and how long it takes to find:")
     out.print(table(["behavior", "small", "medium", "large"], rows))
     reaches = [reach for sizes in power.values() for reach in sizes]
+    for name, sizes in power.items():
+        if hours := sizes[0]["warm_up_hours"]:
+            say(f"  The times of {name} include {duration(hours)} of warm-up, before it can fire.")
     if oldest := max(reach["history_days"] or 0 for reach in reaches):
         say(f"  These hold for a shift that begins when the history is {HISTORY_DAYS} days old.")
         if oldest > HISTORY_DAYS:
@@ -108,9 +109,9 @@ def _show_probe(side: str, probe: dict[str, Any]) -> None:
         f"{between('prompt_tokens')} prompt and {between('completion_tokens')} completion tokens"
     )
     if probe["price_source"]:
-        low, high = map(_dollars, probe["ranges"]["dollars"])
+        low, high = map(dollars, probe["ranges"]["dollars"])
         spread = f" ({low} to {high})" * (low != high)
-        cost = f"about {_dollars(probe['dollars_per_day'])} a day{spread}"
+        cost = f"about {dollars(probe['dollars_per_day'])} a day{spread}"
         say(f"  {side}: {cost}, at {probe['price_source']}")
     else:
         say(
@@ -118,7 +119,3 @@ def _show_probe(side: str, probe: dict[str, Any]) -> None:
         )
     for warning in probe["warnings"]:
         say(f"  warning: {side}: {warning}", "yellow")
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.2g}"

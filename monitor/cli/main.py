@@ -32,6 +32,7 @@ from monitor.cli import (
     slices,
     state,
     stdout,
+    watch,
 )
 from monitor.cli.printing import FAILED, err, out, say
 from monitor.domain.errors import InputError, ShiftwatchError
@@ -96,6 +97,7 @@ def _root(
 
 for command in (
     demo.demo,
+    watch.watch,
     init.init,
     check.check,
     run.run,

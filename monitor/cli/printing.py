@@ -71,3 +71,13 @@ def show_scored(
         shown.append(f"{name} {value}{extract_note(result['extracted'])}")
     if shown:
         say(f"{'':{indent}}{'scores:':<10}{', '.join(shown)}", "cyan")
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.2g}"
+
+
+def duration(hours: float) -> str:
+    if hours < 1:
+        return f"{max(60 * hours, 1):.0f} min"
+    return f"{hours / 24:,.0f} d" if hours >= 48 else f"{hours:.2g} h"

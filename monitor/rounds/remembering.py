@@ -43,25 +43,21 @@ class Remembering:
         if history:
             memory.catch_up(mix, history)
 
-    def learn(self, pair: Pair) -> None:
-        gist = self._gist(pair, self._side)
-        self.memory.of(request_id(pair.prompt)).learn(gist, self._scorer.learns())
-
     def score(self, pairs: list[Pair]) -> tuple[list[int], Array]:
         """Return the rows to bet on, and their scores. An unusual reply in `pairs` gets a note."""
         name, memory, calm = self._behavior.name, self.memory, not self._behavior.open
         numbers = {test: number for number, test in enumerate(self._behavior.standings)}
         on_trial, rows, scores = calm and memory.is_on_trial(self._mix), [], []
         for row, pair in enumerate(pairs):
-            if not ((tests := pair.tests_of(name)) and self._scorer.looks_at(pair)):
+            if not self._scorer.looks_at(pair):
                 continue
             usual = memory.of(request_id(pair.prompt))
             memory.waited += (memory.waited > 0 or not usual.done) / (
                 2 * self._scorer.learns() + 20
             )
             if calm and not usual.done:
-                self.learn(pair)
-            if not usual.cohort:
+                usual.learn(self._gist(pair, self._side), self._scorer.learns())
+            if not (usual.cohort and (tests := pair.tests_of(name))):
                 continue
             pairs[row], both = self._judged(pair, usual)
             if on_trial:

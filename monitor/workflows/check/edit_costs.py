@@ -16,9 +16,10 @@ from monitor.store import baselines, epochs, histories, views
 from monitor.store.database import Database
 
 
-def edit_cost(database: Database, loaded: LoadedPolicy) -> tuple[list[str], int]:
-    """Return sentences on what the edit would do, and the number of stored references that the
-    policy can use. There are no sentences if the policy is unchanged or not stored yet."""
+def edit_cost(database: Database, loaded: LoadedPolicy) -> tuple[list[str], int, set[str]]:
+    """Return sentences on what the edit would do, the number of stored references that the policy
+    can use, and its behaviors that need no warm-up. There are no sentences if the policy is
+    unchanged or not stored yet."""
     prepared, source = registration.prepare(loaded), source_of(loaded)
     with database.dry_run(loaded.name) as connection:
         before, edits = registration.status_and_edits(connection, loaded, prepared)
@@ -26,8 +27,9 @@ def edit_cost(database: Database, loaded: LoadedPolicy) -> tuple[list[str], int]
         reason = registration.enrol(connection, loaded, prepared, time.time())
         after = views.status(connection, loaded.name)
         banked = baselines.references_left(connection, source.bank, source.baseline) or 0
+        warm = {one.name for one in after.epoch.behaviors if one.evidence.pairs}
         if not (before and changed):
-            return [], banked
+            return [], banked, warm
         sentences = [_epoch_sentence(before, reason), *_incident_sentences(before, after)]
         sentences += filter(None, (_history_sentence(connection, after, edit) for edit in edits))
         if before.banked:
@@ -36,7 +38,7 @@ def edit_cost(database: Database, loaded: LoadedPolicy) -> tuple[list[str], int]
             sentences.append(
                 f"{percent(share)} of the prompts are not in the recording; add them with `record`."
             )
-    return sentences, banked
+    return sentences, banked, warm
 
 
 def _epoch_sentence(before: PolicyStatus, reason: str | None) -> str:
@@ -64,6 +66,8 @@ def _history_sentence(
         return None
     learns = all(behavior.learns for behavior in after.epoch.behaviors if behavior.name == name)
     on_hold = "It learns nothing until its incident has ended."
+    if edit.after.vector and histories.read(connection, after.name, [edit.after.memory or ""]):
+        return f"{name} keeps its memory of each prompt that is unchanged."
     if not histories.read(connection, after.name, [history]):
         then = "The model as it is now becomes its standard." if learns else on_hold
         return f"{name} begins a new history. {then}"

@@ -8,11 +8,13 @@ plus `_RESERVE`, since after a quiet time most of its capital is held in reserve
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Literal
 
+from monitor.config.endpoint import PastSpec
 from monitor.config.policy import Behavior
+from monitor.domain.behavior import BehaviorStatus
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources import source_of
 from monitor.scorers.base import Scorer
@@ -23,7 +25,10 @@ BUDGET_DAYS = 30
 HISTORY_DAYS = 7
 """A history is assumed to be this old when a shift begins, unless the shift needs an older one."""
 _RESERVE = 6.0
-_MOST_GAIN = 0.4
+_MOST_GAIN, _MOST_RARE_GAIN = 0.4, 1.6
+"""No bet gains more in one observation, unless it is against a history of rare events."""
+_MEMORY_COST = 3.0
+"""A memory needs this many times the replies of a history, for a bound that is as tight."""
 _GAINS_BEFORE_FOLLOW_UP = (3.0, 1.7)
 """Follow-ups begin after these gains in log wealth: for the overall test, and for a group."""
 Limit = Literal["lag", "baseline", "budget"]
@@ -40,6 +45,7 @@ class Reach:
         usual: For a yes/no score, the share of bad scores that is assumed before the shift.
         history_days: For a test against a history, the age that is assumed for it at the onset.
         beyond: The limit that keeps the shift from being found, if there is one.
+        warm_up_hours: The part of `hours` that passes before the test can begin.
     """
 
     size: str
@@ -50,6 +56,7 @@ class Reach:
     hours: float | None
     history_days: int | None = None
     beyond: Limit | None = None
+    warm_up_hours: float = 0.0
 
 
 def divergence(now: float, before: float, epsilon: float, *, paired: bool) -> float:
@@ -81,8 +88,39 @@ def detectable(pairs: int, epsilon: float, alpha: float, lost: float = 0.0) -> f
     return None
 
 
-def reaches(loaded: LoadedPolicy, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
-    """Yield the cost of each size of shift. `banked` is what is left of a baseline, if known."""
+def reaches(
+    loaded: LoadedPolicy, behavior: Behavior, banked: int | None, *, warm: bool = False
+) -> Iterator[Reach]:
+    """Yield the cost of each size of shift. `banked` is what is left of a baseline, if known. The
+    times count the behavior's warm-up, unless it is `warm` already."""
+    hours = 0.0 if warm else float(f"{_warm_up_hours(loaded, behavior):.2g}")
+    for reach in _reaches(loaded, behavior, banked):
+        total = reach.hours and float(f"{reach.hours + hours:.3g}")
+        yield replace(reach, hours=total, warm_up_hours=hours)
+
+
+def reach_now(loaded: LoadedPolicy, status: BehaviorStatus, shift: float) -> Reach | None:
+    """Return the cost of a shift for a running test. It has `history_days` only if the history must
+    grow first. Return None if the shift is within the tolerance."""
+    behavior = next(one for one in loaded.policy.behaviors if one.name == status.name)
+    prompts = sum(map(loaded.scorers[status.name].applies_to, loaded.prompts))
+    slack = (status.whole.sensitivity or 1.0) - behavior.epsilon
+    known = slack if slack <= (shift - behavior.epsilon) / 2 else None
+    test = _Test(loaded, behavior, behavior.epsilon, prompts, len(loaded.scorers), False, known)
+    return test.reach("", shift, None) if shift > behavior.epsilon else None
+
+
+def _warm_up_hours(loaded: LoadedPolicy, behavior: Behavior) -> float:
+    """Return the time until the past is a lag old, and until the prompts are learned. Under random
+    draws, the last prompt needs some standard deviations more than the mean."""
+    scorer, reference = loaded.scorers[behavior.name], loaded.policy.reference
+    margin = 0.7 if not loaded.policy.paired else math.sqrt(2 * math.log(len(loaded.requests)))
+    draws = (scorer.learns() + margin * math.sqrt(scorer.learns())) * len(loaded.requests)
+    lag = reference.lag / 3600 if isinstance(reference, PastSpec) else 0.0
+    return lag + 24 * draws / max(source_of(loaded).daily_pairs(), 1)
+
+
+def _reaches(loaded: LoadedPolicy, behavior: Behavior, banked: int | None) -> Iterator[Reach]:
     scorer = loaded.scorers[behavior.name]
     prompts = sum(map(scorer.applies_to, loaded.prompts))
     tests = len(loaded.scorers) * (2 if behavior.by else 1)
@@ -109,7 +147,7 @@ def _shifts(scorer: Scorer, epsilon: float) -> list[float]:
 @dataclass(frozen=True)
 class _Test:
     """A `_Test` is a behavior's overall test or a group's. It is one of `sharing` that share
-    alpha."""
+    alpha. `slack` is how far its history's bound lies above the true rate, if that is known."""
 
     loaded: LoadedPolicy
     behavior: Behavior
@@ -117,6 +155,7 @@ class _Test:
     prompts: float
     sharing: int
     in_group: bool
+    slack: float | None = None
 
     def reach(self, size: str, shift: float, banked: int | None) -> Reach:
         policy, source = self.loaded.policy, source_of(self.loaded)
@@ -128,9 +167,11 @@ class _Test:
         share = self.prompts / len(self.loaded.prompts)
         if scorer.per_round:
             share = (1 - (1 - share) ** policy.schedule.pairs) / policy.schedule.pairs
-        days, slack = None, 0.0
-        if not policy.paired:
-            threshold = math.log(4 * self.sharing / policy.alpha)
+        days, slack = None, self.slack or 0.0
+        if not policy.paired and self.slack is None:
+            threshold = math.log(4 * self.sharing / policy.alpha) * (
+                _MEMORY_COST if scorer.vector else 1
+            )
             days, slack = _history(usual, daily * share, threshold, (shift - self.epsilon) / 2)
         gain = self._gain(scorer, usual, shift, slack)
         needed = (math.log(self.sharing / policy.alpha) + _RESERVE) / gain
@@ -162,7 +203,9 @@ class _Test:
             )
         gain = divergence(usual + shift, usual, self.epsilon + slack, paired=paired)
         learning = 1.0 if scorer.yes_no() else 2.0 if scorer.vector else 0.9
-        return min(gain, _MOST_GAIN) / learning
+        return (
+            min(gain, _MOST_RARE_GAIN if scorer.learns() and not paired else _MOST_GAIN) / learning
+        )
 
     def _split(
         self, scorer: Scorer, needed: float, gain: float, share: float
@@ -190,7 +233,7 @@ def _history(rate: float, daily: float, threshold: float, most: float) -> tuple[
 
 _FIXES = {
     "lag": "needs more pairs than one lag holds, after which the changed model is its own "
-    "reference; use `reference: {api: history}`, lengthen the lag, or send more prompts",
+    "reference; {history}lengthen the lag, or send more prompts",
     "baseline": "needs more replies than are left of the baseline; add some with `record`",
     "budget": f"is not found in {BUDGET_DAYS} days of this budget; raise `budget.calls`",
 }
@@ -203,4 +246,8 @@ def warnings(loaded: LoadedPolicy, reaches: Mapping[str, Sequence[Reach]]) -> It
         if worst := max(missed, key=lambda reach: (not reach.in_group, reach.shift), default=None):
             place = loaded.document.locate(("behaviors", index))
             what = f"a {worst.size} shift of {behavior.name}{' in one group' * worst.in_group}"
-            yield f"{place}: {what} ({worst.shift:g}) {_FIXES[worst.beyond or '']}"
+            fits = not loaded.scorers[behavior.name].pairwise and behavior.epsilon > 0
+            fix = _FIXES[worst.beyond or ""].format(
+                history="use `reference: {api: history}`, " * fits
+            )
+            yield f"{place}: {what} ({worst.shift:g}) {fix}"

@@ -18,7 +18,7 @@ def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any
     probing = traffic.probe if policy.mode else preflight.probe
     probes = asyncio.run(probing(loaded)) if probe else {}
     seen = {side: result.samples for side, result in probes.items() if not result.error}
-    edit, left, state_warnings = _against_state(loaded, state)
+    edit, left, warm, state_warnings = _against_state(loaded, state)
     banked, notes = _banked(loaded, left)
     notes += traffic.notes(loaded) if policy.mode else ()
     notes += [
@@ -28,7 +28,8 @@ def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any
     ]
     estimated = policy.behaviors if policy.method == "default" and not policy.mode else ()
     reaches = {
-        behavior.name: list(power.reaches(loaded, behavior, banked)) for behavior in estimated
+        behavior.name: list(power.reaches(loaded, behavior, banked, warm=behavior.name in warm))
+        for behavior in estimated
     }
     warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *state_warnings]
     dollars = [result.dollars_per_day for result in probes.values()]
@@ -55,16 +56,23 @@ def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any
     }
 
 
-def _against_state(loaded: LoadedPolicy, state: str) -> tuple[list[str], int | None, list[str]]:
-    """Return the sentences on what an edit would cost, the number of usable stored references, and
-    a warning if the state could not be read."""
+def _against_state(
+    loaded: LoadedPolicy, state: str
+) -> tuple[list[str], int | None, set[str], list[str]]:
+    """Return the sentences on what an edit would cost, the number of usable stored references, the
+    behaviors that have warmed up, and a warning if the state could not be read."""
     try:
         with closing(Database(state, create=False, upgrade=False)) as database:
             return *edit_cost(database, loaded), []
     except InputError:  # There is no state yet.
-        return [], None, []
+        return [], None, set(), []
     except WorkError as error:
-        return [], None, [f"what an edit would cost is not known, for the state failed: {error}"]
+        return (
+            [],
+            None,
+            set(),
+            [f"what an edit would cost is not known, for the state failed: {error}"],
+        )
 
 
 def _banked(loaded: LoadedPolicy, left: int | None) -> tuple[int | None, list[str]]:

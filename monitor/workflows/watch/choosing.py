@@ -1,0 +1,148 @@
+"""This module chooses the prompts to watch, and the tolerances, from an endpoint's replies."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from monitor.betting.memory.usual import UsualReplies
+from monitor.domain.errors import WorkError
+from monitor.domain.messages import Pair, Prompt, Reply
+from monitor.rounds.sides import draw_prompts
+from monitor.scorers.base import Scorer
+from monitor.scorers.health import PromptTokens
+from monitor.scorers.unusual import Unusual
+from monitor.workflows.watch.asking import Asker
+
+MAX_TRIED, TRIES, MAX_LEARNED, MAX_CALLS = 240, 3, 100, 2900
+FEWEST_FRESH, MOST_FRESH = 400, 1200
+"""After the learning, this many random draws begin the history, so that it can fire at once."""
+WAVERING = "wavering"
+UNUSUAL, PROMPT_TOKENS = Unusual(), PromptTokens(learn=5)
+LEAST_TEXT_EPSILON = 0.05
+_STEADY_SHARE, _FEWEST_WAVERING, _FEWEST_PROMPTS = 0.9, 5, 10
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A `Choice` has the `prompts` to watch, of that many `tried`, with the pairs to learn them
+    from and the `fresh` ones that followed. `text_epsilon` is None if too few prompts waver."""
+
+    tried: int
+    prompts: list[Prompt]
+    learning: list[Pair]
+    fresh: list[Pair]
+    unusual_epsilon: float
+    text_epsilon: float | None
+    counts_tokens: bool
+
+    @property
+    def wavering(self) -> int:
+        return sum(WAVERING in prompt.tags for prompt in self.prompts)
+
+
+def most_calls(tried: int) -> int:
+    """Return the most calls that it takes to choose among that many prompts, and to learn them."""
+    learning = tried * TRIES + min(tried, MAX_LEARNED) * (UNUSUAL.learn - TRIES)
+    return learning + fresh_draws(learning)
+
+
+def fresh_draws(spent: int) -> int:
+    return min(max(MAX_CALLS - spent, FEWEST_FRESH), MOST_FRESH)
+
+
+async def choose(asker: Asker, prompts: Sequence[Prompt]) -> Choice:
+    """Try each prompt a few times, and learn those that repeat a reply. Up to half may have
+    wavered. Raise WorkError if too few can be learned."""
+    pairs = await asker.each([*prompts] * TRIES)
+    seen = _usual(UNUSUAL, pairs, TRIES + 1)
+    whole = [one for one in prompts if sum(seen[one.key].counts.values()) == TRIES]
+    silent = {pair.prompt.key for pair in pairs if _is_silent(pair)}
+    steady, wavering = (
+        [one for one in whole if len(seen[one.key].counts) == kinds and one.key not in silent]
+        for kinds in (1, 2)
+    )
+    half = MAX_LEARNED // 2
+    kept = _enough([*wavering[:half], *steady, *wavering[half:]][:MAX_LEARNED], len(prompts))
+    pairs += await asker.each(kept * (UNUSUAL.learn - TRIES))
+    learned = _usual(UNUSUAL, pairs, UNUSUAL.learn)
+    kept = _enough(
+        [one for one in kept if learned[one.key].done and learned[one.key].counts], len(prompts)
+    )
+    fresh = await asker.each(draw_prompts(kept, fresh_draws(len(pairs)), asker.rng))
+    later, tokens = (
+        _usual(UNUSUAL, fresh, len(fresh) + 1),
+        _usual(PROMPT_TOKENS, pairs + fresh, len(pairs + fresh) + 1),
+    )
+    # Only the replies that are learned may decide, since a test must get the fresh ones unchosen.
+    wavers = [
+        one.key
+        for one in kept
+        if max(learned[one.key].counts.values()) < _STEADY_SHARE * UNUSUAL.learn
+    ]
+    wavers *= len(wavers) >= _FEWEST_WAVERING
+    tagged = {one.key: replace(one, tags=(WAVERING,) * (one.key in wavers)) for one in kept}
+    new = sum(
+        count
+        for key in tagged
+        for gist, count in later[key].counts.items()
+        if gist not in learned[key].counts
+    )
+    return Choice(
+        len(prompts),
+        list(tagged.values()),
+        [pair for pair in pairs if pair.prompt.key in tagged],
+        fresh,
+        _rounded_up(max(new / len(fresh), UNUSUAL.default_epsilon())),
+        _rounded_up(max(_swing((learned[key], later[key]) for key in wavers), LEAST_TEXT_EPSILON))
+        if wavers
+        else None,
+        all(len(tokens[key].counts) == 1 for key in tagged),
+    )
+
+
+def _usual(scorer: Scorer, pairs: Iterable[Pair], wanted: int) -> defaultdict[str, UsualReplies]:
+    usual = defaultdict[str, UsualReplies](UsualReplies)
+    for pair in pairs:
+        reply = pair.candidate
+        gist = scorer.gist(pair.prompt, reply) if isinstance(reply, Reply) else None
+        usual[pair.prompt.key].learn(gist, wanted)
+    return usual
+
+
+def _is_silent(pair: Pair) -> bool:
+    """Return whether a filter or the model's reasoning has left nothing of its answer."""
+    reply = pair.candidate
+    if not isinstance(reply, Reply) or reply.text or reply.tool_calls:
+        return False
+    return bool(reply.turned_down or reply.reasoning or reply.reasoning_tokens)
+
+
+def _enough(kept: list[Prompt], tried: int) -> list[Prompt]:
+    if len(kept) < min(_FEWEST_PROMPTS, tried / 2):
+        raise WorkError(
+            f"the endpoint is too unsteady to watch: only {len(kept)} of {tried} prompts got the "
+            "same few replies each time. Give --prompts that have short, fixed answers, or compare "
+            "it with a second endpoint: `shiftwatch init --policy model-swap`"
+        )
+    return kept
+
+
+def _swing(stretches: Iterable[tuple[UsualReplies, UsualReplies]]) -> float:
+    """Return how far the share of a prompt's commonest reply has clearly moved between two
+    stretches of time, beyond what chance explains."""
+    excess = []
+    for first, second in stretches:
+        top = max(first.counts, key=first.counts.__getitem__)
+        m, n = sum(first.counts.values()), sum(second.counts.values())
+        if n > 1:
+            p, q = first.counts[top] / m, second.counts.get(top, 0) / n
+            excess.append((p - q) ** 2 - p * (1 - p) / (m - 1) - q * (1 - q) / (n - 1))
+    least = np.mean(excess) - 2 * np.std(excess) / math.sqrt(len(excess)) if excess else 0.0
+    return math.sqrt(max(least, 0.0))
+
+
+def _rounded_up(share: float) -> float:
+    return min(math.ceil(round(100 * share, 6)) / 100, 0.5)

@@ -1,0 +1,240 @@
+"""This module takes `watch` from a model's name to a policy whose test can fire at once."""
+
+import asyncio
+import json
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Protocol
+
+from monitor.betting.memory.mix import request_id
+from monitor.betting.memory.usual import UsualMemory
+from monitor.betting.state import from_bytes
+from monitor.config.document import Document
+from monitor.config.endpoint import Generation
+from monitor.config.load import policy_in
+from monitor.datasets.prompts import load_prompts
+from monitor.domain.errors import InputError
+from monitor.domain.messages import Pair, Prompt, Reply
+from monitor.domain.status import Spend
+from monitor.files.output import atomic_file, write_atomically
+from monitor.policy.costs import length_of, token_prices
+from monitor.policy.grouping import Fed
+from monitor.policy.keys import require_secrets
+from monitor.policy.loaded import LoadedPolicy, build_policy, load_policy
+from monitor.rounds.executor import LocalExecutor
+from monitor.rounds.registration import register
+from monitor.rounds.run import Rounds
+from monitor.rounds.sides import Sides, draw_prompts
+from monitor.rounds.tally import tokens_of
+from monitor.store import epochs, histories, rounds, views
+from monitor.store.database import Database
+from monitor.workflows.watch import choosing, writing
+from monitor.workflows.watch.asking import Asker, Settings, working_settings
+from monitor.workflows.watch.writing import Allowance
+
+REPLY_TOKENS, CALL_TOKENS = 12, 256
+"""Twelve greedy tokens tell much more of a model than one. A tool call needs more."""
+_TEMPLATE_TOKENS, _PROBES, _INLINE_CHARS = 8, 3, 200_000
+
+
+class Talk(Protocol):
+    """`Talk` is how the set-up speaks with the user."""
+
+    def say(self, text: str) -> None: ...
+
+    def agree(self, calls: int, dollars: float | None) -> None:
+        """Say what the set-up will cost at the most. This does not return if the user declines."""
+
+    def progress(self, total: int) -> AbstractContextManager[Callable[[int], None]]: ...
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A `Wish` has what the user has asked of `watch`. What they have not said is None."""
+
+    endpoint: dict[str, Any]
+    routes: list[dict[str, str]]
+    prompts: Path | None
+    dollars: float | None
+    calls: int | None
+    out: Path
+
+    def allowance(self, per_call: float | None) -> Allowance:
+        return Allowance.of(self.dollars or 1.0, self.calls, per_call)
+
+
+def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
+    """Choose prompts, write the policy, and teach its test what they usually give."""
+    prompts = _candidates(wish)
+    short = CALL_TOKENS if any(prompt.tools for prompt in prompts) else REPLY_TOKENS
+    # The Responses API takes no fewer than 16.
+    short = max(short, 16) if wish.endpoint["api"] == "responses" else short
+    settings = Settings(wish.endpoint, {"max_tokens": short, "temperature": 0})
+    _validate(wish, settings, prompts)
+    calls, prices = choosing.most_calls(len(prompts)), token_prices(settings.spec)
+    read = fmean(map(length_of, prompts)) / 4 + _TEMPLATE_TOKENS
+    guess = _dollars(prices, read, short)
+    wish.allowance(guess)
+    talk.agree(calls, guess and calls * guess)
+    settings, probed = asyncio.run(working_settings(settings, prompts[:_PROBES]))
+    if (price := _mean_dollars(prices, probed)) and guess and price > 2 * guess:
+        wish.allowance(price)
+        talk.say("Its calls take more tokens than was assumed.")
+        talk.agree(calls, calls * price)
+    with talk.progress(calls) as advance:
+        asker = Asker(settings.spec, Generation(**settings.generation), advance)
+        choice = asyncio.run(choosing.choose(asker, prompts))
+    allowance = wish.allowance(_mean_dollars(prices, choice.fresh))
+    _write(wish, settings, choice, allowance)
+    loaded = load_policy(wish.out)
+    if register(database, loaded) != "first run":
+        talk.say(f"The state had an earlier policy named {loaded.name}, whose test begins anew.")
+        with database.write(loaded.name) as connection:
+            epochs.accept(connection, loaded.name, time.time())
+    asyncio.run(_teach(database, loaded, choice.learning, choice.fresh))
+    wavering = f", of which {choice.wavering} waver among a few replies" * bool(choice.wavering)
+    talk.say(
+        f"Learned {len(choice.prompts)} of {choice.tried} prompts{wavering}. Wrote {wish.out}."
+    )
+    if not (prices or wish.calls):
+        talk.say(f"No price is known, so it gets {allowance.calls} calls a day; --calls sets that.")
+    return loaded
+
+
+def resume(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
+    """Go on with the policy that an earlier run wrote. If the state has no memory of its prompts,
+    as after the model was accepted, learn them at once rather than at the schedule's pace."""
+    loaded = load_policy(wish.out)
+    _require_same(wish, loaded)
+    require_secrets(loaded, routes=True)
+    register(database, loaded)
+    if not (prompts := _unlearned(database, loaded)):
+        return loaded
+    spec = loaded.live["candidate"]
+    learning = prompts * max(scorer.learns() for scorer in loaded.scorers.values())
+    generation, draws = loaded.generation("candidate"), choosing.fresh_draws(len(learning))
+    read = fmean(map(length_of, prompts)) / 4 + _TEMPLATE_TOKENS
+    price = _dollars(
+        token_prices(spec), read, min(generation.max_tokens or CALL_TOKENS, CALL_TOKENS)
+    )
+    talk.say(f"The state has not learned the prompts of {wish.out}.")
+    talk.agree(calls := len(learning) + draws, price and calls * price)
+    with talk.progress(calls) as advance:
+        asker = Asker(spec, generation, advance)
+        pairs = asyncio.run(asker.each(learning + draw_prompts(loaded.prompts, draws, asker.rng)))
+    asyncio.run(_teach(database, loaded, pairs[: len(learning)], pairs[len(learning) :]))
+    return loaded
+
+
+def _unlearned(database: Database, loaded: LoadedPolicy) -> list[Prompt]:
+    """Return the prompts that a behavior must still learn before it can test anything."""
+    with database.read() as connection:
+        behaviors = views.status(connection, loaded.name).epoch.behaviors
+        keys = {
+            one.name: one.memory or "" for one in behaviors if loaded.scorers[one.name].learns()
+        }
+        saved = histories.read(connection, loaded.name, list(keys.values()))
+    wanted = {}
+    for name, key in keys.items():
+        memory = UsualMemory.restored(from_bytes(saved[key])) if key in saved else UsualMemory()
+        for prompt in (
+            () if memory.cohort else filter(loaded.scorers[name].applies_to, loaded.prompts)
+        ):
+            if not memory.of(request_id(prompt)).done:
+                wanted[prompt.request_key] = prompt
+    return list(wanted.values())
+
+
+def _candidates(wish: Wish) -> list[Prompt]:
+    """Return the prompts to try, each request once and in a random order."""
+    listed = load_prompts(str(wish.prompts) if wish.prompts else "builtin:watch")
+    bare = (replace(prompt, id=None, expected=(), tags=(), logged=None) for prompt in listed)
+    distinct = list({prompt.key: prompt for prompt in bare}.values())
+    return random.Random(0).sample(distinct, min(len(distinct), choosing.MAX_TRIED))
+
+
+def _validate(wish: Wish, settings: Settings, prompts: Sequence[Prompt]) -> None:
+    """Build a policy of the user's flags, so that a mistake in them shows before any call."""
+    data = {
+        "name": "draft",
+        "reference": {"api": "history"},
+        "candidate": settings.endpoint,
+        "generation": settings.generation,
+        "prompts": [],
+        "behaviors": [{"scorer": "unusual"}],
+        "alerts": wish.routes,
+    }
+    draft = build_policy(policy_in(Document(Path("the flags"), data)), prompts=tuple(prompts))
+    require_secrets(draft, routes=True)
+
+
+def _require_same(wish: Wish, loaded: LoadedPolicy) -> None:
+    """Refuse a flag that the policy does not have, since it would have no effect."""
+    data, budget = loaded.document.data, loaded.policy.budget
+    candidate, limits = data["candidate"], budget.model_dump() if budget else {}
+    if loaded.policy.paired or candidate.get("model") != wish.endpoint["model"]:
+        raise InputError(f"{wish.out}: is another policy; name a new file with --out")
+    flags = {"api": "--api", "url": "--url", "api_key_env": "--key-env"}
+    same = {
+        flag: wish.endpoint.get(key) in (None, candidate.get(key)) for key, flag in flags.items()
+    }
+    same["--alert"] = all(route in (data.get("alerts") or ()) for route in wish.routes)
+    same["--calls"] = wish.calls in (None, limits.get("calls"))
+    same["--dollars"] = not wish.dollars or limits.get("dollars") in (
+        None,
+        writing.daily_dollars(wish.dollars),
+    )
+    for flag in (flag for flag, agrees in same.items() if not agrees):
+        fix = f"edit that file, or leave {flag} out"
+        raise InputError(f"{flag} differs from {wish.out}, which decides from now on; {fix}")
+
+
+def _dollars(prices: dict[str, float], read: float, written: float) -> float | None:
+    return read * prices["prompt"] + written * prices["completion"] if prices else None
+
+
+def _mean_dollars(prices: dict[str, float], pairs: Sequence[Pair]) -> float | None:
+    tokens = [
+        tokens_of(pair.prompt, one) for pair in pairs if isinstance(one := pair.candidate, Reply)
+    ]
+    return _dollars(prices, *map(fmean, zip(*tokens, strict=True))) if tokens else None
+
+
+def _write(wish: Wish, settings: Settings, choice: choosing.Choice, allowance: Allowance) -> None:
+    rows = "".join(json.dumps(writing.row_of(prompt)) + "\n" for prompt in choice.prompts)
+    beside = wish.out.with_suffix(".prompts.jsonl") if len(rows) > _INLINE_CHARS else None
+    if beside:
+        write_atomically(beside, rows)
+    text = writing.policy_text(
+        settings, choice, allowance, wish.routes, beside.name if beside else None
+    )
+    with atomic_file(wish.out, replace=False) as draft:
+        if any("url" in route for route in wish.routes):  # Whoever has that URL can post to it.
+            draft.chmod(0o600)
+        draft.write_text(text, encoding="utf-8")
+
+
+async def _teach(
+    database: Database, loaded: LoadedPolicy, learning: Sequence[Pair], fresh: Sequence[Pair]
+) -> None:
+    """Put the set-up's replies through the policy's rounds. Those for `learning` are no random
+    draws, and so are only learned. None counts against the day's budget."""
+    runner = Rounds(database, loaded, LocalExecutor(loaded, Sides(None, None)))
+    unfed: Fed = dict.fromkeys(loaded.scorers, ())
+    size = max(loaded.policy.schedule.pairs, 32)
+    batches = [[replace(pair, fed=unfed) for pair in learning]]
+    batches += [list(fresh[start : start + size]) for start in range(0, len(fresh), size)]
+    for batch in batches:
+        pairs = [
+            replace(pair, prompt=loaded.requests[pair.prompt.request_key][0]) for pair in batch
+        ]
+        if result := await runner.recorded(pairs):
+            spent = result.spend
+            with database.write(loaded.name) as connection:
+                refund = Spend(spent.day, -spent.calls, -spent.tokens, -spent.dollars)
+                rounds.add_spend(connection, loaded.name, refund)
