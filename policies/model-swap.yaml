@@ -1,4 +1,5 @@
-# Catches another model, or a quantized copy, behind the same name.
+# Catches another model, or a quantized copy, behind the same name, beside a copy that you trust.
+# If you have no such copy, use `shiftwatch watch MODEL`.
 name: model-swap
 
 # The reference is the model that you trust, and the candidate is the model under test.

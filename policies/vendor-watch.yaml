@@ -2,7 +2,7 @@
 name: vendor-watch
 
 # `history` compares the model with its own best rates so far, and grows more sensitive as it runs.
-# To catch changes of style that no behavior here scores, also run `vendor-text`.
+# To catch any other model, even one that is just as good, also run `shiftwatch watch MODEL`.
 reference: {api: history}
 # For an API key, add `api_key_env: NAME_OF_VARIABLE`. If the server gives its replies no ids,
 # follow-ups stay off until you add `cache: none`.

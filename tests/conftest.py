@@ -175,12 +175,13 @@ class Finished:
 def cli(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
-    def run(*arguments):
+    def run(*arguments, status=None):
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
         finished = Finished(stop.value.code, *capsys.readouterr())
         assert "Traceback" not in finished.err, finished.err
+        assert status in (None, finished.status), finished.out + finished.err
         return finished
 
     return run

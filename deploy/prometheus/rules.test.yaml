@@ -290,6 +290,23 @@ tests:
               summary: "bot: the budget is spent, so nothing is watched until midnight UTC."
               runbook: docs/runbook.md#shiftwatchbudgetspent
 
+  - name: another model's name, but no other health alert
+    interval: 1m
+    input_series:
+      - series: shiftwatch_alert_firing{policy="bot", kind="version_change"}
+        values: 0x9 1x10
+      - series: shiftwatch_alert_firing{policy="other", kind="behind"}
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ShiftwatchVersionChange}
+      - eval_time: 12m
+        alertname: ShiftwatchVersionChange
+        exp_alerts:
+          - exp_labels: {policy: bot, severity: ticket}
+            exp_annotations:
+              summary: "bot: a server reports another model than it did."
+              runbook: docs/runbook.md#shiftwatchversionchange
+
   - name: a message that waits, but not a short outage
     interval: 1m
     input_series:

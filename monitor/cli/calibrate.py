@@ -2,10 +2,10 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from monitor.cli import pairfile
-from monitor.cli.options import Json, assignments
+from monitor.cli.options import DEFAULT_STATE, Json, State, assignments, naming_flags
 from monitor.cli.printing import emit, progress, say
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
@@ -15,8 +15,9 @@ _VECTOR = "has vector scores, whose distance has no upper bound; see docs/refere
 
 
 def calibrate(
+    context: Context,
     source: Annotated[
-        Path, Argument(metavar="FILE-or-POLICY", help="Pairs, or two live endpoints.")
+        Path, Argument(metavar="FILE-or-POLICY", help="Pairs, one stream of replies, or a policy.")
     ],
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
@@ -34,29 +35,50 @@ def calibrate(
     decimal: pairfile.Decimal = None,
     as_json: Json = False,
     split: pairfile.Split = None,
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="For a stream: the policy whose behaviors to use.")
+    ] = None,
+    state: State = DEFAULT_STATE,
 ) -> None:
-    """Propose a tolerance (epsilon) from a harmless change."""
+    """Propose a tolerance (epsilon) from a harmless change, or from a history's swings."""
     import asyncio
 
     from monitor.betting.calibration import SIMULATION
+    from monitor.cli import calibrate_swings
+    from monitor.config.load import read_policy_file
     from monitor.datasets.pairs import PairFile
-    from monitor.policy.keys import load_with_keys
+    from monitor.policy.keys import require_secrets
+    from monitor.policy.loaded import load_policy
     from monitor.policy.tolerances import tolerances
     from monitor.workflows.calibrate import collect_scores, propose
+    from monitor.workflows.replay.recordings import RecordingFile
     from monitor.workflows.replay.run import read_scores
 
-    if source.suffix.lower() in (".yaml", ".yml"):
+    rows = RecordingFile(source, assignments("--column", column), encoding, decimal, split)
+    is_policy = source.suffix.lower() in (".yaml", ".yml") and not policy
+    if policy or (not is_policy and rows.is_stream()):
+        if policy:
+            pairfile.refuse_beside_policy(context)
+        flags = {"scorer": scorer, "direction": direction, "bins": pairfile.parse_bins(bins)}
+        flags |= assignments("--option", option)
+        tested = read_policy_file(policy) if policy else calibrate_swings.policy_of_flags(flags)
+        with naming_flags():
+            recording = rows.read()
+        return calibrate_swings.of_stream(recording, tested, as_json)
+    if is_policy:
         if scorer or bins or direction != "any":
             raise InputError(
                 "--scorer, --bins and --direction are for files; set them in the policy"
             )
-        loaded = load_with_keys(source)
+        if not (loaded := load_policy(source)).policy.paired:
+            return calibrate_swings.of_state(loaded, state, as_json)
+        require_secrets(loaded)
         with progress("pairs", pairs) as advance:
             scores, groups = asyncio.run(collect_scores(loaded, pairs, seed, advance))
         given = tolerances(loaded)
         method, alpha = method or loaded.policy.method, (alpha or loaded.policy.alpha) / len(given)
     else:
-        file = PairFile(source, assignments("--column", column), encoding, decimal, split)
+        file = PairFile(source, rows.columns, encoding, decimal, split, opened=rows.source)
         scores = {scorer or "score": read_scores(file, pairfile.build_scorer(scorer, option))}
         given = dict.fromkeys(scores, Tolerance(0.0, direction, pairfile.parse_bins(bins)))
         method, alpha, groups = method or "default", alpha or 0.05, {}

@@ -10,11 +10,9 @@ from monitor.cli.printing import FAILED, emit, err, out
 
 def demo(
     model: Annotated[
-        str, Option(help="The model that both sides start with.")
+        str, Option(help="The model that is served at first.")
     ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    swap: Annotated[
-        str, Option(help="The model that replaces the candidate.")
-    ] = "distilbert/distilgpt2",
+    swap: Annotated[str, Option(help="The model that replaces it.")] = "distilbert/distilgpt2",
     keep: Annotated[
         bool | None,
         Option("--keep/--no-keep", help="Serve the page until Ctrl-C. Default: on a terminal."),

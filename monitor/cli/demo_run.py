@@ -14,8 +14,8 @@ import httpx
 import yaml
 from rich.console import Console
 
-from monitor.cli import demo_traffic
-from monitor.cli.demo_servers import DemoServers
+from monitor.cli import demo_traffic, demo_watch
+from monitor.cli.demo_servers import WATCHED, DemoServers
 from monitor.cli.printing import say, show_examples
 from monitor.daemon.http.access import sign_in_link
 from monitor.daemon.http.server import listen, serving, url_of
@@ -44,9 +44,13 @@ async def run_demo(
         model_socket, socket = (stack.enter_context(listen("127.0.0.1:0")) for _ in range(2))
         await stack.enter_async_context(serving(servers.app, model_socket))
         path = folder / "demo.yaml"
-        policy = demo_traffic.policy if traffic else servers.policy
-        path.write_text(yaml.safe_dump(policy(url_of(model_socket))))
         database = stack.enter_context(closing(Database(folder)))
+        if traffic:
+            path.write_text(yaml.safe_dump(demo_traffic.policy(url_of(model_socket))))
+        else:
+            await asyncio.to_thread(
+                demo_watch.write_policy, path, url_of(model_socket), database, console
+            )
         token = secrets.token_hex(16) if traffic else None
         await stack.enter_async_context(
             Daemon(database, DaemonOptions(traffic_token=token)).running(
@@ -70,15 +74,23 @@ async def run_demo(
             await users.enter_async_context(
                 demo_traffic.running(servers, url_of(socket), token, console)
             )
-        sides = "Production and its canary" if traffic else "Both endpoints"
-        say(f"\n1. {sides} serve the same model. No evidence should build up.", "bold", console)
-        before = await _follow(client, console, 0, lambda status: status["pairs"] >= QUIET_PAIRS)
-        servers.serving["canary"] = swap
-        say(f"\n2. The candidate now serves {swap}, at the same URL and name.", "bold", console)
+        same = (
+            "Production and its canary serve the same model"
+            if traffic
+            else "The model is unchanged"
+        )
+        say(f"\n1. {same}. No evidence should build up.", "bold", console)
+        start = 0 if traffic else (await client.get("/api/v1/policies/demo")).json()["pairs"]
+        before = await _follow(
+            client, console, start, lambda now: now["pairs"] >= start + QUIET_PAIRS
+        )
+        servers.serving |= {"canary": swap, WATCHED: swap}
+        place = "candidate" if traffic else "endpoint"
+        say(f"\n2. The {place} now serves {swap}, at the same URL and name.", "bold", console)
 
         def is_over(status: dict[str, Any]) -> bool:
             alerted = status["state"] == "shift" and bool(servers.alerts)
-            return alerted or status["pairs"] >= MAX_PAIRS
+            return alerted or status["pairs"] >= start + MAX_PAIRS
 
         after = await _follow(client, console, before["pairs"], is_over)
         await users.aclose()
@@ -88,8 +100,8 @@ async def run_demo(
             show_examples(servers.alerts[0]["examples"], console)
             page = f"policies/demo/incidents/{servers.alerts[0]['incident']['number']}"
             say(f"\nPlots and examples: {link(page)}", console=console)
-            init = "init --policy canary" if traffic else "init"
-            say(f"Next: `shiftwatch {init}` writes a policy for your own models.", console=console)
+            command = "init --policy canary" if traffic else "watch MODEL"
+            say(f"Next: `shiftwatch {command}` does this for your own model.", console=console)
         else:
             say(f"\nNo shift was found in {after['pairs']} pairs.", console=console)
         if keep:
@@ -122,8 +134,8 @@ async def _follow(
         if policy["pairs"] > shown:
             shown = policy["pairs"]
             rows = f"{policy['traffic']['received']:4} rows " if policy["traffic"] else ""
-            lead = f"{rows}{shown:4} pairs   "
-            bars = map(_bar, policy["behaviors"])
+            lead = f"{rows}{shown:4} {'pairs' if rows else 'calls'}   "
+            bars = (_bar(one) for one in policy["behaviors"] if one["scorer"] != "failed" or rows)
             say(lead + ("\n" + " " * len(lead)).join(bars), console=console)
         if done(policy):
             return policy
@@ -134,4 +146,4 @@ def _bar(behavior: dict[str, Any]) -> str:
     wealth, threshold = behavior["log_wealth"], behavior["log_threshold"]
     filled = int(BAR * min(max(wealth / threshold, 0.0), 1.0))
     words = describe_progress(wealth, threshold, fired=behavior["shifted"])
-    return f"{behavior['name']:<8}[{'#' * filled:.<{BAR}}] {words}"
+    return f"{behavior['name']:<14}[{'#' * filled:.<{BAR}}] {words}"

@@ -15,13 +15,14 @@ from monitor.endpoints.local import LocalEndpoint
 
 GENERATION = Generation(max_tokens=12, temperature=0.3, system="Be brief.")
 PAIRS = 8
+WATCHED = "demo"
 
 
 class DemoServers:
     """`serving` maps the names that clients ask for to the models that really answer."""
 
     def __init__(self, original: str, swapped: str) -> None:
-        self.serving = {"prod": original, "canary": original}
+        self.serving = dict.fromkeys(("prod", "canary", WATCHED), original)
         self.alerts: list[dict[str, Any]] = []
         self._models = {
             name: LocalEndpoint(
@@ -48,24 +49,10 @@ class DemoServers:
     async def ask(self, name: str, prompt: Prompt) -> Outcome:
         return await self._models[self.serving[name]].ask(prompt)
 
-    def policy(self, url: str) -> dict[str, Any]:
-        return {
-            "name": "demo",
-            "reference": {"api": "openai", "url": f"{url}/v1", "model": "prod"},
-            "candidate": {"api": "openai", "url": f"{url}/v1", "model": "canary"},
-            "prompts": "builtin:starter",
-            "generation": GENERATION.model_dump(exclude_none=True),
-            "schedule": {"every": "1s", "pairs": PAIRS},
-            "behaviors": [
-                {"name": "correct", "scorer": "match", "epsilon": 0.05, "direction": "down"},
-                {"scorer": "length", "epsilon": 0.1},
-            ],
-            "alerts": [{"type": "webhook", "url": f"{url}/hook"}],
-        }
-
     async def _complete(self, request: Request) -> Response:
         body = await request.json()
-        reply = await self.ask(body["model"], Prompt(tuple(body["messages"][-1:])))
+        prompt = Prompt(tuple(body["messages"]), generation={"temperature": body["temperature"]})
+        reply = await self.ask(body["model"], prompt)
         if isinstance(reply, Failure):
             return JSONResponse({"error": {"message": reply.detail}}, 500)
         choice = {"message": {"content": reply.text}, "finish_reason": reply.finish}

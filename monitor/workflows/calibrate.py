@@ -32,7 +32,11 @@ async def collect_scores(
         problem = "calibration needs two live endpoints; in a copy, name a harmless variant here"
         raise loaded.document.error(("reference",), problem)
     rng, deadline = np.random.default_rng(seed), loaded.policy.schedule.deadline
-    scorers = {name: scorer for name, scorer in loaded.scorers.items() if not scorer.of_attempts}
+    scorers = {
+        name: scorer
+        for name, scorer in loaded.scorers.items()
+        if not (scorer.of_attempts or scorer.learns())
+    }
     if not scorers:
         raise loaded.document.error(("behaviors",), "has none that can be calibrated")
     await load_scorers(scorers)
@@ -53,7 +57,7 @@ async def collect_scores(
                 raise WorkError(f"no pair was answered ({why})")
             scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
             rounds.append(scored.scores)
-            for name in loaded.groups:
+            for name in loaded.groups.keys() & scorers.keys():
                 prompt_keys[name] += [pairs[row].prompt.key for row in scored.rows[name]]
             progress(len(pairs))
     scores = {name: np.concatenate([batch[name] for batch in rounds]) for name in rounds[0]}
@@ -64,6 +68,7 @@ async def collect_scores(
             for places in members.values()
         ]
         for name, members in loaded.groups.items()
+        if name in scorers
     }
     return scores, groups
 

@@ -24,7 +24,7 @@ from tests.support import completion, play
 POLICIES = ROOT / "policies"
 POSTED = ("canary", "shadow")
 NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter", *POSTED})
-SETS = {name: name for name in NAMES} | {"vendor-text": "model-swap", "streaming": "structured"}
+SETS = {name: name for name in NAMES} | {"streaming": "structured"}
 WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
 
 
@@ -239,7 +239,6 @@ INCIDENTS = [
     ("correctness", context_cut, {"recall"}),
     ("model-swap", quantized, {"logprobs"}),
     ("model-swap", swapped, {"text"}),
-    ("vendor-text", swapped, {"text"}),
     ("vendor-watch", stray_thai, {"foreign_script"}),
 ]
 

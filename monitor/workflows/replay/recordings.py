@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -70,11 +72,23 @@ class RecordingFile:
     decimal: str | None = None
     split: str | None = None
 
+    @cached_property
+    def source(self) -> FileSource:
+        return FileSource(self.path)
+
+    def is_stream(self) -> bool:
+        """Return whether the first row is one reply, which has no other to be compared with."""
+        with suppress(InputError):
+            first = next(self._rows(), None)
+            return bool(first and first.pair.alone)
+        return False
+
+    def _rows(self) -> Iterator[Recorded | None]:
+        return self._pairs() if self._has_pairs() else self._single()
+
     def read(self) -> Recording:
-        source = FileSource(self.path)
-        reader = self._pairs if self.has_pairs(source) else self._single
         rows, left_out = list[Recorded](), 0
-        for row in reader(source):
+        for row in self._rows():
             rows += [row] if row else []
             left_out += not row
             if len(rows) > MAX_ROWS:
@@ -90,29 +104,31 @@ class RecordingFile:
         rows.sort(key=lambda row: row.at if timed[0] else 0.0)
         return Recording(self.path, "traffic" if len(sides) > 1 else kind, rows, left_out)
 
-    def has_pairs(self, source: FileSource | None = None) -> bool:
+    def _has_pairs(self) -> bool:
         """Return whether the file has a column for each side."""
         named = {name: self.columns[name] for name in self.columns.keys() & SIDES}
         layout = Layout(SIDES, [[side] for side in SIDES], named, self.encoding)
         try:
-            return bool(named or next(read_rows(source or self.path, layout), None))
+            return bool(named or next(read_rows(self.source, layout), None))
         except InputError:  # The other reader says what else is wrong with it.
             return False
 
-    def _pairs(self, source: FileSource) -> Iterator[Recorded | None]:
+    def _pairs(self) -> Iterator[Recorded | None]:
         columns = {"time" if name == "at" else name: key for name, key in self.columns.items()}
-        file = PairFile(self.path, columns, self.encoding, self.decimal, self.split, True, source)
+        file = PairFile(
+            self.path, columns, self.encoding, self.decimal, self.split, True, self.source
+        )
         for number, (row, pair) in enumerate(file.rows_with_replies(), 1):
             at = next(filter(row.values.get, ("at", *TIME_FIELDS)), "at")
             pair = replace(pair, reference=NO_REFERENCE) if file.alone else pair
             yield Recorded(number, _time(row, row.values.get(at)), pair)
 
-    def _single(self, source: FileSource) -> Iterator[Recorded | None]:
+    def _single(self) -> Iterator[Recorded | None]:
         """Read rows as `send` does, so that any log which can be sent can be replayed."""
         columns = {name: key for name, key in self.columns.items() if name != "expected"}
         converter = RowConverter(columns, "candidate", {}, self.encoding, self.decimal)
         layout = replace(converter.layout, columns=self.columns)
-        for number, row in enumerate(read_rows(source, layout), 1):
+        for number, row in enumerate(read_rows(self.source, layout), 1):
             values = dict(row.values)
             labels = Row(row.place, {"expected": values.pop("expected", None)})
             try:

@@ -43,17 +43,17 @@ class Choice:
         return sum(WAVERING in prompt.tags for prompt in self.prompts)
 
 
-def most_calls(tried: int) -> int:
+def most_calls(tried: int, most_fresh: int) -> int:
     """Return the most calls that it takes to choose among that many prompts, and to learn them."""
     learning = tried * TRIES + min(tried, MAX_LEARNED) * (UNUSUAL.learn - TRIES)
-    return learning + fresh_draws(learning)
+    return learning + fresh_draws(learning, most_fresh)
 
 
-def fresh_draws(spent: int) -> int:
-    return min(max(MAX_CALLS - spent, FEWEST_FRESH), MOST_FRESH)
+def fresh_draws(spent: int, most: int = MOST_FRESH) -> int:
+    return min(max(MAX_CALLS - spent, FEWEST_FRESH), most)
 
 
-async def choose(asker: Asker, prompts: Sequence[Prompt]) -> Choice:
+async def choose(asker: Asker, prompts: Sequence[Prompt], most_fresh: int) -> Choice:
     """Try each prompt a few times, and learn those that repeat a reply. Up to half may have
     wavered. Raise WorkError if too few can be learned."""
     pairs = await asker.each([*prompts] * TRIES)
@@ -71,7 +71,7 @@ async def choose(asker: Asker, prompts: Sequence[Prompt]) -> Choice:
     kept = _enough(
         [one for one in kept if learned[one.key].done and learned[one.key].counts], len(prompts)
     )
-    fresh = await asker.each(draw_prompts(kept, fresh_draws(len(pairs)), asker.rng))
+    fresh = await asker.each(draw_prompts(kept, fresh_draws(len(pairs), most_fresh), asker.rng))
     later, tokens = (
         _usual(UNUSUAL, fresh, len(fresh) + 1),
         _usual(PROMPT_TOKENS, pairs + fresh, len(pairs + fresh) + 1),

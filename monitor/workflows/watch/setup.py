@@ -63,6 +63,7 @@ class Wish:
     dollars: float | None
     calls: int | None
     out: Path
+    most_fresh: int = choosing.MOST_FRESH
 
     def allowance(self, per_call: float | None) -> Allowance:
         return Allowance.of(self.dollars or 1.0, self.calls, per_call)
@@ -76,7 +77,7 @@ def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     short = max(short, 16) if wish.endpoint["api"] == "responses" else short
     settings = Settings(wish.endpoint, {"max_tokens": short, "temperature": 0})
     _validate(wish, settings, prompts)
-    calls, prices = choosing.most_calls(len(prompts)), token_prices(settings.spec)
+    calls, prices = choosing.most_calls(len(prompts), wish.most_fresh), token_prices(settings.spec)
     read = fmean(map(length_of, prompts)) / 4 + _TEMPLATE_TOKENS
     guess = _dollars(prices, read, short)
     wish.allowance(guess)
@@ -88,7 +89,7 @@ def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
         talk.agree(calls, calls * price)
     with talk.progress(calls) as advance:
         asker = Asker(settings.spec, Generation(**settings.generation), advance)
-        choice = asyncio.run(choosing.choose(asker, prompts))
+        choice = asyncio.run(choosing.choose(asker, prompts, wish.most_fresh))
     allowance = wish.allowance(_mean_dollars(prices, choice.fresh))
     _write(wish, settings, choice, allowance)
     loaded = load_policy(wish.out)
