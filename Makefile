@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 LITELLM_PACKAGE := litellm[proxy]==1.108.22
 
 DATA ?= ../shared/data
-BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization streaming endless round_cpu gate logs incidents relapses sizes pages vendor power groups_cost sharing \
+BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization streaming endless round_cpu gate logs incidents relapses sizes pages vendor watch watch_llama power groups_cost sharing \
 	losses outage faults memory identify explain slices diff \
 	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare traffic flood posts exports samples isolation
 

@@ -82,7 +82,7 @@ BREAKS = {
     ),
     "a test in memory is used only if it is the committed one": (
         "rounds/stages/bet.py",
-        "(cached.settings, cached.state) == (settings, plan.state)",
+        "cached[1:] == (settings, plan.state, plan.histories)",
         "cached.settings == settings",
         "rounds/test_cached_tests.py -k warm_and_cold",
     ),
@@ -385,6 +385,66 @@ BREAKS = {
         'verdict == "pass" and self.withheld',
         "False",
         "rounds/test_losses.py -k withdrawn",
+    ),
+    "memory: a witness never sees the replies that bound it": (
+        "betting/memory/learners.py",
+        "memory.old(held_out=False)",
+        "memory.old(held_out=True)",
+        "betting/test_memory_guarantee.py -k does_not_depend",
+    ),
+    "memory: the bound allows for the sample's error": (
+        "betting/memory/witness.py",
+        "(log_odds - np.log1p",
+        "(-log_odds - np.log1p",
+        "betting/test_memory_guarantee.py -k sample_of_itself",
+    ),
+    "memory: a lost old reply takes its worst case": (
+        "betting/memory/witness.py",
+        "values_of(held, 1.0)",
+        "values_of(held, 0.0)",
+        "betting/test_memory_guarantee.py -k sample_of_itself",
+    ),
+    "memory: an incident's replies never become old": (
+        "betting/memory/replies.py",
+        "self._tainted if self.learning else len(self._recent)",
+        "0",
+        "rounds/test_memory.py -k never_becomes",
+    ),
+    "memory: each test has the mean forecast of its prompts": (
+        "betting/history/forecasts.py",
+        "means[tests]",
+        "means[tests * 0]",
+        "betting/test_memory_guarantee.py -k mean_forecast",
+    ),
+    "memory: a score less its forecast is not clipped": (
+        "betting/history/forecasts.py",
+        "inside - self.of_prompt",
+        "np.maximum(inside - self.of_prompt, 0.0)",
+        "betting/test_memory_guarantee.py -k forecasts_keep",
+    ),
+    "memory: what is learned stays frozen": (
+        "rounds/remembering.py",
+        "calm and not usual.done",
+        "True",
+        "rounds/test_unusual.py -k stays_unusual",
+    ),
+    "memory: a reply that is learned from is not bet on": (
+        "rounds/remembering.py",
+        "usual.cohort and (tests",
+        "(tests",
+        "rounds/test_unusual.py -k never_bet_on",
+    ),
+    "memory: prompts join a history as an edit does": (
+        "betting/memory/usual.py",
+        "if history.cohort != self.cohort:",
+        "if not history.cohort:",
+        "rounds/test_unusual.py -k join_later",
+    ),
+    "memory: no pass while the reference is often unusual": (
+        "domain/blindness.py",
+        "self.unusual > OFTEN_UNUSUAL",
+        "False",
+        "rounds/test_unusual.py -k changed_too",
     ),
 }
 

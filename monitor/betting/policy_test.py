@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from monitor.betting.behavior_tests import BehaviorTests
 from monitor.betting.behavior_tests import Feeds as Feeds
 from monitor.betting.history.bounds import History
+from monitor.betting.history.forecasts import Forecasts
 from monitor.betting.history.overall import HistoryTest
-from monitor.betting.memory.forecasts import Forecasts
-from monitor.betting.memory.mix import PromptMix
 from monitor.betting.memory.replies import ReplyMemory
+from monitor.betting.prompt_mix import PromptMix
 from monitor.betting.state import Array, State, from_bytes, nest, part, to_bytes
 from monitor.betting.stream import StreamSettings, StreamTest, Trace
 from monitor.betting.watchers import METHODS

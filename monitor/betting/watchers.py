@@ -11,9 +11,9 @@ from monitor.betting.groups import PairedGroups
 from monitor.betting.history.bets import SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
+from monitor.betting.history.forecasts import Forecasts
 from monitor.betting.history.overall import HistoryTest
 from monitor.betting.means import MeanTest
-from monitor.betting.memory.forecasts import Forecasts
 from monitor.betting.memory.replies import ReplyMemory
 from monitor.betting.memory.witness import MemoryTest
 from monitor.betting.paper import PaperTest

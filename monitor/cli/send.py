@@ -63,9 +63,9 @@ def send(
 ) -> None:
     """Send a file's rows to a policy that takes traffic. It goes on where it stopped."""
     from monitor.sending import bookmarks
-    from monitor.sending.conversion import RowConverter
     from monitor.sending.send import bookmark_path, send_file
     from monitor.sending.upload import Upload
+    from monitor.traffic.conversion import RowConverter
 
     def warn(text: str) -> None:
         say(f"warning: {with_flags(text)}", "yellow", err)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from monitor.betting.memory.mix import MAX_PROMPTS
+from monitor.betting.prompt_mix import MAX_PROMPTS
 from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
 from monitor.config.load import PolicyFile
 from monitor.config.policy import Behavior, Policy

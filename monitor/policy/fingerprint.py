@@ -3,7 +3,7 @@ hashes name what is stored for longer, such as a history. No hash takes in an AP
 
 from typing import Any
 
-from monitor.betting.memory.mix import request_id
+from monitor.betting.prompt_mix import request_id
 from monitor.config.policy import Behavior
 from monitor.config.secrets import without_secrets
 from monitor.domain.messages import SIDES, Prompt, digest

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
 
-from monitor.betting.memory.mix import PromptMix
+from monitor.betting.prompt_mix import PromptMix
 from monitor.config.policy import Behavior, Privacy
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.betting.memory.mix import PromptMix
+from monitor.betting.prompt_mix import PromptMix
 from monitor.domain.blindness import RoundChecks
 from monitor.domain.messages import Pair, Prompt
 from monitor.domain.status import Fault, Idle, PolicyStatus, RoundFailure, Spend

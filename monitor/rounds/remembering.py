@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.history.bounds import History
-from monitor.betting.memory.mix import PromptMix, request_id
 from monitor.betting.memory.replies import ReplyMemory
 from monitor.betting.memory.usual import UsualMemory, UsualReplies
+from monitor.betting.prompt_mix import PromptMix, request_id
 from monitor.betting.state import Array, from_bytes, to_bytes
 from monitor.betting.witnesses.base import TIE
 from monitor.domain.behavior import BehaviorStatus
@@ -98,10 +98,11 @@ def note_frequencies(
     name: str, memory: ReplyMemory, pairs: list[Pair], rows: Sequence[int], vectors: Array
 ) -> None:
     """Say of each reply that its prompt now gives more often, how often that was and is."""
-    ids = np.array([request_id(pairs[row].prompt) for row in rows])
-    for row, was, now in zip(rows, *memory.frequencies(ids, vectors), strict=True):
-        if now > was:
-            note = f"{USUALLY}{percent(was)} of this prompt's replies, now {percent(now)}"
+    ids = np.array([request_id(pairs[row].prompt) for row in rows], np.int64)
+    for row, (was, same, latest) in zip(rows, memory.frequencies(ids, vectors), strict=True):
+        if same > max(was * latest, 1):
+            now = f"{same} of the last {latest}"
+            note = f"{USUALLY}{percent(was)} of this prompt's replies, now {now}"
             pairs[row] = replace(pairs[row], candidate=_noted(pairs[row].candidate, name, note))
 
 

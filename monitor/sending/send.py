@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from monitor.sending import bookmarks
-from monitor.sending.conversion import RowConverter
 from monitor.sending.ids import IdRecord
 from monitor.sending.traffic_file import TrafficFile
 from monitor.sending.upload import Upload
+from monitor.traffic.conversion import RowConverter
 
 
 def bookmark_path(

@@ -20,11 +20,11 @@ from monitor.files.rows import read_rows
 from monitor.files.source import MAX_ROW_CHARS, FileSource, read_lines
 from monitor.sending import rotation
 from monitor.sending.bookmarks import Bookmark, chained
-from monitor.sending.conversion import RowConverter
 from monitor.sending.ids import IdRecord
 from monitor.sending.rotation import Archive
 from monitor.sending.sender import BATCH_ROWS
 from monitor.sending.tail import Line, Tail
+from monitor.traffic.conversion import RowConverter
 
 POLL_SECONDS = 0.5
 _ONE_VALUE = re.compile(r"\s*(\[\s*[{\]]|\{[^\n]*[\[{]\s*\n|\{\s*\n)")

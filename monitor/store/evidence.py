@@ -14,7 +14,7 @@ from itertools import chain, groupby, islice
 import sqlalchemy as sa
 
 from monitor.domain.behavior import BehaviorStatus
-from monitor.domain.examples import ranked
+from monitor.domain.examples import USUALLY, ranked
 from monitor.domain.incidents import Place, Places
 from monitor.domain.messages import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import Epoch
@@ -250,20 +250,26 @@ def with_references(
 
 
 def with_reference_from(new: StoredPair, old: StoredPair) -> StoredPair:
-    """Return `new`, with the candidate's reply in `old` for its reference."""
+    """Return `new`, with the candidate's reply in `old` for its reference. A vector keeps its
+    scores, which already set the reply against its prompt's usual ones."""
     if old.place == new.place:
         return new
     was, now = old.pair, new.pair
-    scores = {n: (was.scores.get(n, (None, None))[1], y) for n, (_, y) in now.scores.items()}
-    return replace(new, pair=replace(now, reference=was.candidate, scores=scores))
+    scores = {
+        name: (was.scores.get(name, (None, None))[1] if x is None else x, y)
+        for name, (x, y) in now.scores.items()
+    }
+    if isinstance(reply := was.candidate, Reply):
+        kept = (note for note in reply.extracted if not note[1].startswith(USUALLY))
+        reply = replace(reply, extracted=tuple(kept))
+    return replace(new, pair=replace(now, reference=reply, scores=scores))
 
 
 def best_examples(
     behavior: BehaviorStatus, before: Sequence[StoredPair], since: Sequence[StoredPair]
 ) -> Places:
     shown, sources = with_references(behavior, before, since)
-    # A vector's scores already set each reply against its prompt's usual ones.
-    order = ranked(behavior.name, [row.pair for row in (since if behavior.vector else shown)])
+    order = ranked(behavior.name, [row.pair for row in shown])
     return tuple((shown[index].place, sources[index].place) for index in order[:EXAMPLES])
 
 

@@ -11,7 +11,7 @@ from monitor.domain.messages import Failure
 from monitor.files.objects import object_row
 from monitor.policy.loaded import load_policy
 from monitor.reading.dialects import DIALECTS
-from monitor.sending.conversion import RowConverter
+from monitor.traffic.conversion import RowConverter
 from monitor.traffic.posted import parse_posted
 from tests.reading.samples import EXPECTED, GENERATION, MESSAGES, SAMPLES, TOOL
 from tests.support import Answer, ask, wires

@@ -217,6 +217,7 @@ def test_it_can_read_its_languages_and_what_is_in_no_language(text):
 
 def test_it_can_read_the_built_in_prompts_but_for_a_turkish_one():
     files = Path(monitor.datasets.__file__).with_name("builtin").glob("*.jsonl")
+    files = [path for path in files if path.stem != "watch"]  # No policy looks for refusals there.
     rows = [json.loads(line) for path in files for line in path.read_text().splitlines()]
     prompts = [
         Prompt(tuple(r["messages"])) if "messages" in r else Prompt.of(r["prompt"]) for r in rows

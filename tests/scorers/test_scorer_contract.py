@@ -64,6 +64,9 @@ def run(scorer, pairs, seed=0):
 def test_scorer(scorer):
     assert type(scorer).__doc__ and json.dumps(scorer.identity())
     assert scorer.problem_with(PROMPT) is None
+    if scorer.learns():
+        assert all(isinstance(scorer.gist(PROMPT, reply), str) for reply in REPLIES)
+        return
     pairs = [Pair(PROMPT, reply, REPLIES[0]) for reply in REPLIES]
     scores = run(scorer, pairs)
     assert scores.shape == (1 if scorer.per_round else len(pairs), 2, *scorer.shape())

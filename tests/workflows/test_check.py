@@ -32,7 +32,6 @@ def check(cli, tmp_path):
         ({"behavior": BY_TAG | {"scorer": "text", "direction": "any"}}, "each set of `tags`"),
         ({"behavior": BY_TAG | {"scorer": "latency"}}, "use `tags`"),
         ({"behavior": BY_TAG | {"direction": "any"}, "method": "paper"}, "the default method"),
-        ({"reference": HISTORY, "behavior": {"scorer": "text", "epsilon": 0.1}}, "api: past"),
         ({"reference": HISTORY, "behavior": {"scorer": "latency", "epsilon": 0.1}}, "two live"),
         ({"reference": HISTORY, "behavior": CORRECT | {"epsilon": 0}}, "must be above 0"),
     ],

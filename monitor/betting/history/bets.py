@@ -21,8 +21,8 @@ import numpy as np
 from monitor.betting.groups import ParallelTests
 from monitor.betting.history.bounds import History
 from monitor.betting.history.family import Family
+from monitor.betting.history.forecasts import Forecast, Forecasts
 from monitor.betting.ledger import EntryGrid, Ledger, Streaks
-from monitor.betting.memory.forecasts import Forecast, Forecasts
 from monitor.betting.state import Array, State, part
 from monitor.betting.stream import StreamSettings
 from monitor.domain.groups import Standing

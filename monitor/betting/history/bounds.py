@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.betting.history.family import BURN_IN, Family
-from monitor.betting.memory.forecasts import Forecast
+from monitor.betting.history.forecasts import Forecast
 from monitor.betting.state import Array, State, nest, part
 from monitor.domain.evidence import Tolerance
 

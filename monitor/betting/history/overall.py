@@ -4,7 +4,7 @@ import numpy as np
 
 from monitor.betting.history.bets import OVERALL_PACE, SPARSE_PACE, HistoryBets
 from monitor.betting.history.bounds import History
-from monitor.betting.memory.forecasts import Forecasts
+from monitor.betting.history.forecasts import Forecasts
 from monitor.betting.state import Array
 from monitor.betting.stream import StreamSettings, Trace
 from monitor.domain.evidence import Evidence

@@ -5,16 +5,17 @@ Two of each three old replies are *held out*: no witness learns from them. Which
 and which are held out, depends only on their prompts and their order.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.betting.memory.mix import PromptMix
+from monitor.betting.prompt_mix import PromptMix
 from monitor.betting.state import Array, State
 
 MAX_OLD, MAX_RECENT = 6144, 1024
 LOST = -1
-_NEWEST = 256
+_LATEST = 8
 _MAX_VALUES = MAX_OLD * 1024
 """Fewer replies are kept of vectors that have over 1,024 dimensions."""
 _LARGEST = float(np.finfo(np.float16).max)
@@ -93,18 +94,15 @@ class ReplyMemory:
     def old(self, *, held_out: bool) -> Replies:
         return self._replies(self._old[self._old[:, 2] == held_out])
 
-    def frequencies(self, ids: Array, vectors: Array) -> tuple[Array, Array]:
-        """Return each reply's share among its prompt's old replies, and among its newest. Both are
-        0 if it has not come lately. They are only shown."""
-        rows = self.rows_of(vectors)
-
-        def counts(table: Array) -> tuple[Array, Array]:
-            of_prompt = table[:, 0] == ids[:, None]
-            return (of_prompt & (table[:, 1] == rows[:, None])).sum(axis=1), of_prompt.sum(axis=1)
-
-        (was, old), (now, new) = counts(self._old), counts(self._recent[-_NEWEST:])
-        shown = (now > 1) & (old > 0)
-        return shown * was / np.maximum(old, 1), shown * now / np.maximum(new, 1)
+    def frequencies(self, ids: Array, vectors: Array) -> Iterator[tuple[float, int, int]]:
+        """For each reply that is about to be added, yield its share of its prompt's old replies,
+        how many of that prompt's latest replies are the same, and how many those are."""
+        coming = np.c_[ids, self.rows_of(vectors)]
+        table = np.r_[self._recent, coming]
+        for end, (request, row) in enumerate(coming, len(self._recent) + 1):
+            old = self._old[self._old[:, 0] == request, 1] == row
+            latest = table[:end][table[:end, 0] == request, 1][-_LATEST:] == row
+            yield old.mean() if len(old) else 1.0, int(latest.sum()), len(latest)
 
     def state(self) -> State:
         used = np.setdiff1d(np.r_[self._recent[:, 1], self._old[:, 1]], [LOST])

@@ -14,7 +14,7 @@ from itertools import compress
 import numpy as np
 
 from monitor.betting.history.bounds import History
-from monitor.betting.memory.mix import MAX_PROMPTS, PromptMix
+from monitor.betting.prompt_mix import MAX_PROMPTS, PromptMix
 from monitor.betting.state import Array, State
 from monitor.domain.behavior import updated_mean
 from monitor.domain.blindness import LearnedPrompts

@@ -21,13 +21,13 @@ from monitor.betting import wealth
 from monitor.betting.memory.learners import Function, Learners
 from monitor.betting.memory.replies import LOST, Replies, ReplyMemory
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import StreamSettings
+from monitor.betting.stream import StreamSettings, Trace
 from monitor.betting.witness_test import WitnessTest
 from monitor.betting.witnesses.base import MAX_STAKE, Bets
 from monitor.domain.groups import Standing
 
 WRONG_BOUNDS = 0.14
-BLOCK, HINDSIGHT = 32, 1024
+BLOCK = 32
 _FEWEST_HELD = 24
 _BOUNDS_PACE = 50.0
 _STAKE_SPAN = 100.0
@@ -46,7 +46,7 @@ class MemoryWitness:
         count = len(self._learners(Learners(memory)))
         capital = 1 - WRONG_BOUNDS / (1 - wealth.RESERVE)
         self.shares = np.tile(_SHARES, count) * capital / count
-        self._arrays = {"blocks": np.zeros(()), "record": np.zeros((2, count)), "gaps": np.empty(0)}
+        self._arrays = {"blocks": np.zeros(()), "record": np.zeros((2, count))}
         self._bounded: list[Function] | None = None
 
     def _learners(self, learners: Learners) -> list[partial[Function]]:
@@ -82,22 +82,28 @@ class MemoryWitness:
             ]
         return self._bounded
 
-    def _values(self, pairs: Array) -> Array:
-        """Return (pairs, side, witnesses). A prompt that an edit has removed has no gap."""
-        memory, witnesses = self._memory, self._witnesses()
-        replies = Replies(memory.mix.places(pairs[:, 0, 0]), memory.rows_of(pairs[:, 1]))
-        values = np.full((len(pairs), 2, self._arrays["record"].shape[1]), 0.5)
-        known = replies.places < len(memory.mix.ids)
-        for index, witness in enumerate(witnesses):
+    def _replies(self, pairs: Array) -> Replies:
+        return Replies(self._memory.mix.places(pairs[:, 0, 0]), self._memory.rows_of(pairs[:, 1]))
+
+    def _values(self, replies: Replies) -> Array:
+        """Return (replies, side, witnesses). A prompt that an edit has removed has no gap."""
+        values = np.full((len(replies.rows), 2, self._arrays["record"].shape[1]), 0.5)
+        known = replies.places < len(self._memory.mix.ids)
+        for index, witness in enumerate(self._witnesses()):
             values[known, :, index] = witness(replies.where(known))
         values[replies.rows == LOST, 1] = np.nan
         return values
+
+    @property
+    def best(self) -> int:
+        """Return the witness that has lately gained most."""
+        return int(self._arrays["record"][0].argmax())
 
     def bets(self, pairs: Array) -> Bets:
         gain, risk = self._arrays["record"]
         adaptive = (gain / (risk + 0.5)).clip(0.0, MAX_STAKE)
         stakes = np.where(_STAKES > 0, _STAKES, adaptive[:, None]).ravel() * bool(self._witnesses())
-        return Bets(self._values(pairs).repeat(len(_STAKES), axis=2), stakes)
+        return Bets(self._values(self._replies(pairs)).repeat(len(_STAKES), axis=2), stakes)
 
     def learn(self, pairs: Array) -> None:
         """Take in a block that has been bet on, with its lost replies."""
@@ -105,18 +111,18 @@ class MemoryWitness:
         gains = bets.gaps()[:, :: len(_STAKES)] - self._settings.tolerance.epsilon
         moments = np.stack([gains.sum(axis=0), (gains**2).sum(axis=0)])
         arrays["record"] = arrays["record"] * np.exp(-len(pairs) / _STAKE_SPAN) + moments
-        arrays["gaps"] = np.r_[arrays["gaps"], self._mean_gaps(bets)][-HINDSIGHT:]
         arrays["blocks"] = arrays["blocks"] + 1
         self._memory.add(pairs[:, 0, 0], pairs[:, 1])
         self._bounded = None
 
-    def _mean_gaps(self, bets: Bets) -> Array:
-        return np.nan_to_num(bets.values[:, 1] - bets.values[:, 0]).mean(axis=1)
-
     def hindsight(self, pairs: Array) -> Array:
-        """Return the gaps from their usual level, which the bounds put below 0."""
-        gaps = np.r_[self._arrays["gaps"], self._mean_gaps(self.bets(pairs))]
-        return gaps - min(gaps[: len(gaps) // 2 + 1].mean(), 0.0)
+        """Return how far the best witness puts the recent replies and these above the held-out."""
+
+        def gaps(replies: Replies) -> Array:
+            return np.diff(self._values(replies)[..., self.best])[:, 0]
+
+        level = np.nanmean(gaps(self._memory.old(held_out=True)))
+        return np.nan_to_num(np.r_[gaps(self._memory.recent), gaps(self._replies(pairs))] - level)
 
     def state(self) -> State:
         return self._arrays | (nest("memory", self._memory.state()) if self._frozen else {})
@@ -172,6 +178,10 @@ class MemoryTest(WitnessTest):
 
     def _block_size(self) -> int:
         return BLOCK
+
+    def _bet(self, block: Array) -> Trace:
+        trace = super()._bet(block)
+        return trace._replace(values=self._bets.values[..., self.witness.best * len(_STAKES)])
 
     def _learn(self, block: Array) -> None:
         self.witness.learn(block)

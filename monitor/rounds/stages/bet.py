@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from monitor.betting.memory.mix import request_id
 from monitor.betting.memory.replies import ReplyMemory
+from monitor.betting.prompt_mix import request_id
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.blindness import FAILING, RoundChecks
 from monitor.domain.groups import OpenTest
@@ -90,16 +90,15 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
             saved, history = plan.histories.get(behavior.memory), test.history_of(name)
             learner = Remembering(behavior, scorer, saved, plan.mixes[name], history)
             rows[name], scores = learner.score(pairs)
-        elif behavior.memory and scorer.vector:
+        elif isinstance(memory := test.memory_of(name), ReplyMemory):
             scores = scores[..., scorer.of_reply()]
+            note_frequencies(name, memory, pairs, rows[name], scores[:, 1])
         feeds = _feeds(behavior, [pairs[row] for row in rows[name]])
         findings[name], trace = test.feed(name, scores, feeds, _open_tests(behavior), plan.period)
         # A vector is too large to store, so the value that the witness gave it stands in.
         stored[name] = scores if scores.ndim == 2 else trace.values
         sides = 1 if behavior.history else 2
         lost[name] = int(np.isnan(stored[name][feeds.overall, -sides:]).sum())
-        if isinstance(memory := test.memory_of(name), ReplyMemory) and len(scores):
-            note_frequencies(name, memory, pairs, rows[name], scores[:, 1])
         if learner and behavior.memory:
             # Without a history, new prompts need a new epoch, which any open incident puts off.
             if not (findings[name].fired or (behavior.open if history else plan.status.incidents)):

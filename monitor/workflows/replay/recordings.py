@@ -19,7 +19,7 @@ from monitor.domain.traffic import PostedRow
 from monitor.files.layout import Layout, NoRowsError, Row
 from monitor.files.rows import read_rows
 from monitor.files.source import FileSource
-from monitor.sending.conversion import RowConverter
+from monitor.traffic.conversion import RowConverter
 from monitor.traffic.fields import unix_time
 from monitor.traffic.posted import parse_posted
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
-from monitor.betting.memory.mix import request_id
 from monitor.betting.memory.usual import UsualMemory
+from monitor.betting.prompt_mix import request_id
 from monitor.betting.state import from_bytes
 from monitor.config.document import Document
 from monitor.config.endpoint import Generation

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.betting.memory.mix import PromptMix
+from monitor.betting.prompt_mix import PromptMix
 from monitor.betting.state import Array, State
 
 _PRIOR_REPLIES, _MAX_REPLIES = 0.3, 50.0
