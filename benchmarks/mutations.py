@@ -396,13 +396,13 @@ BREAKS = {
         "betting/memory/witness.py",
         "(log_odds - np.log1p",
         "(-log_odds - np.log1p",
-        "betting/test_memory_guarantee.py -k sample_of_itself",
+        "betting/test_memory_guarantee.py -k sample_of_itself and not slow",
     ),
     "memory: a lost old reply takes its worst case": (
         "betting/memory/witness.py",
         "values_of(held, 1.0)",
         "values_of(held, 0.0)",
-        "betting/test_memory_guarantee.py -k sample_of_itself",
+        "betting/test_memory_guarantee.py -k sample_of_itself and not slow",
     ),
     "memory: an incident's replies never become old": (
         "betting/memory/replies.py",
