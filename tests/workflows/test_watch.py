@@ -205,3 +205,10 @@ def test_the_scheduled_workflow_keeps_the_state_even_after_a_shift():
     restore, run, save = steps[-3:]
     assert run["run"].endswith("--once") and "always()" in save["if"]
     assert restore["with"]["path"] == save["with"]["path"] == "shiftwatch-state"
+
+
+@pytest.mark.models
+def test_the_demo_learns_a_real_model_and_catches_its_swap(cli):
+    said = cli("demo", "--json", status=0).json
+    assert 0 < said["pairs"] - said["swapped_at"] <= 32
+    assert said["alerts"][0]["examples"][0]["candidate_extracted"].startswith('usually "')
