@@ -442,8 +442,8 @@ BREAKS = {
     ),
     "memory: no pass while the reference is often unusual": (
         "domain/blindness.py",
-        "self.unusual > OFTEN_UNUSUAL",
-        "False",
+        "if self.often:",
+        "if False:",
         "rounds/test_unusual.py -k changed_too",
     ),
 }

@@ -104,8 +104,7 @@ def run(
 
     configure_logs(log_format, log_level)
     external_url, grafana_url = _url("external", external_url), _url("grafana", grafana_url)
-    if fleet_alpha is not None and not 1e-9 <= fleet_alpha < 1:
-        raise InputError("--fleet-alpha must be above 0 and below 1, like 0.05")
+    check_fleet_alpha(fleet_alpha)
     token = read_token(token_file, "SHIFTWATCH_TOKEN")
     traffic_token = read_token(traffic_token_file, "SHIFTWATCH_TRAFFIC_TOKEN")
     if token and token == traffic_token:
@@ -151,6 +150,11 @@ def run(
         exit_timer = threading.Timer(3.0, os._exit, [0])
         exit_timer.daemon = True
         exit_timer.start()
+
+
+def check_fleet_alpha(fleet_alpha: float | None) -> None:
+    if fleet_alpha is not None and not 1e-9 <= fleet_alpha < 1:
+        raise InputError("--fleet-alpha must be above 0 and below 1, like 0.05")
 
 
 def _run_once(policies: "list[LoadedPolicy]", state: str, options: "DaemonOptions") -> NoReturn:

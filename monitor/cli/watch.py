@@ -11,6 +11,7 @@ from typer import Argument, Option
 from monitor.cli.options import DEFAULT_LISTEN, DEFAULT_STATE, Listen, Once, State, check_output
 from monitor.cli.printing import dollars as in_dollars
 from monitor.cli.printing import duration, err, progress, say
+from monitor.cli.run import check_fleet_alpha
 from monitor.domain.errors import InputError
 
 if TYPE_CHECKING:
@@ -73,9 +74,13 @@ def watch(
     check_output(out)
     given = {"model": model, "api": api, "url": url, "api_key_env": key_env}
     endpoint = given if (exists := out.exists()) else vendors.endpoint_of(model, api, url, key_env)
-    wish = setup.Wish(
-        endpoint, list(map(vendors.route_of, alert or ())), prompts, dollars, calls, out
-    )
+    # Going through its parser lets `run` read its other options from the environment.
+    root, flags = context.find_root(), ["--state", state, "--listen", listen, *["--once"] * once]
+    command = root.command.get_command(root, "run")  # type: ignore[attr-defined]
+    running = command.make_context("run", [*flags, "--", str(out)], root)
+    routes, fleet_alpha = list(map(vendors.route_of, alert or ())), running.params["fleet_alpha"]
+    check_fleet_alpha(fleet_alpha)
+    wish = setup.Wish(endpoint, routes, prompts, dollars, calls, out, fleet_alpha=fleet_alpha)
     if not once:  # An address that is taken should show before anything is paid for.
         server.listen(listen).close()
     with closing(Database(state)) as database, database.without_daemon():
@@ -84,10 +89,7 @@ def watch(
             status = views.status(connection, loaded.name)
     if not (exists and once):
         _say_reach(loaded, status)
-    # Going through its parser lets `run` read its other options from the environment.
-    root, flags = context.find_root(), ["--state", state, "--listen", listen, *["--once"] * once]
-    command = root.command.get_command(root, "run")  # type: ignore[attr-defined]
-    with command.make_context("run", [*flags, "--", str(out)], root) as running:
+    with running:
         command.invoke(running)
 
 

@@ -14,7 +14,6 @@ _STAKES, _OPENING_WEALTH = (0.52, 0.2), (0.5, 0.2)
 _RESERVE, _WEALTH_CAP = 1 - sum(_OPENING_WEALTH), math.exp(4)
 _SOME_DOUBT, _FAILING_DOUBT, _MAX_DOUBT = 1.0, 7.0, 9.0
 _EAGER_CONTROLS = 512
-OFTEN_UNUSUAL, _FEWEST_SCORED = 0.2, 48
 
 
 class ControlRecord(NamedTuple):
@@ -61,13 +60,13 @@ def _reserve_after(count: int) -> float:
 
 class LearnedPrompts(NamedTuple):
     """`LearnedPrompts` counts the prompts of a scorer that learns their usual replies. `unusual` is
-    the recent share of unusual ones among the `scored` replies of the side that was learned."""
+    the recent share of unusual ones on the side that was learned, which may be too `often`."""
 
     prompts: int
     tested: int
     set_aside: int
     unusual: float
-    scored: int
+    often: bool
 
     @property
     def learning(self) -> int:
@@ -79,7 +78,7 @@ class LearnedPrompts(NamedTuple):
             fix = "use prompts with short, fixed answers, or `temperature: 0`"
             counts = f"{self.set_aside:,} of {self.prompts:,} prompts"
             return f"{name} has set aside {counts}, whose replies vary too much to learn; {fix}"
-        if self.unusual > OFTEN_UNUSUAL and self.scored >= _FEWEST_SCORED:
+        if self.often:
             fix = "if it has changed for good, run `shiftwatch ack --restart` to learn it anew"
             return (
                 f"{name} finds {percent(self.unusual)} of the {side}'s own replies unusual; {fix}"

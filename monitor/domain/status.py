@@ -300,7 +300,10 @@ class PolicyStatus:
         paid = sum(
             price * counts.get(f"tokens{key.removeprefix('price')}", 0) for key, price in prices
         )
-        return paid * counts.get("spent/calls", 0) / max(counts.get("spent/replies", 0), 1)
+        calls, replies = counts.get("spent/calls", 0), counts.get("spent/replies", 0)
+        if replies or not self.totals.get("spent/replies"):
+            return paid * calls / max(replies, 1)
+        return calls * self.dollars_per_call
 
     @property
     def dollars_per_call(self) -> float:

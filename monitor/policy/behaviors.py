@@ -1,6 +1,6 @@
 """This module builds a behavior's scorer, and checks that it fits the rest of the policy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from monitor.betting.prompt_mix import MAX_PROMPTS
 from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
@@ -19,16 +19,21 @@ from monitor.scorers.registry import BUILTIN, scorer_of
 
 
 def build_scorer(
-    file: PolicyFile, index: int, prompts: Sequence[Prompt], hosts: Hosts | None = None
+    file: PolicyFile,
+    index: int,
+    prompts: Sequence[Prompt],
+    hosts: Hosts | None = None,
+    only: Set[str] | None = None,
 ) -> tuple[Scorer, Behavior]:
     """Return one behavior's scorer, and the behavior with its epsilon. With `hosts`, a user's
-    scorer runs in a child process."""
+    scorer runs in a child process. It may be limited to `only` the prompts with some keys."""
     document, behavior, place = file.document, file.policy.behaviors[index], ("behaviors", index)
     if hosts and behavior.scorer not in BUILTIN:
         deadline = file.policy.schedule.deadline
         scorer: Scorer = hosted_scorer(hosts, document, place, behavior, prompts, deadline)
     else:
         scorer = scorer_of(document, place, behavior)
+    scorer.limit_to(only)
     # The paper's method uses another scale, on which no default epsilon is known.
     if "epsilon" not in behavior.model_fields_set and file.policy.method != "paper":
         behavior = behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
@@ -52,6 +57,8 @@ def _misfits(
         yield "by", f"does not apply to {name}, which has one observation a round; use `tags`"
     if not policy.paired:
         yield from _history_misfits(behavior, scorer)
+    if name == "embedding" and not (policy.paired or policy.privacy.text_in_store):
+        yield "scorer", f"{name} would remember what replies mean, despite `privacy`; use `text`"
     if isinstance(scorer, Provided) and policy.live:
         fix = "use it where both sides are `{api: traffic}`, or choose another scorer"
         yield "scorer", f"{name} reads the scores of posted rows, and a live side has none; {fix}"

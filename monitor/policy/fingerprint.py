@@ -11,6 +11,7 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.base import Scorer
 from monitor.scorers.registry import BUILTIN
 from monitor.store.baselines import Baseline
+from monitor.store.histories import MEMORY
 
 _TEST_KEYS = {"scorer", "epsilon", "direction", "bins", "by", "group_epsilon", "topics"}
 _SPAN_KEYS = {"side", "reference", "candidate", "where", "scores"}
@@ -98,7 +99,7 @@ def history_key(
     scoring = behavior.scorer, parts["behaviors"][behavior.name][1], version
     groups = grouping_key(loaded, behavior)
     asking = parts["reference"], parts["candidate"], loaded.prompts_digest
-    return digest([asking, scoring, behavior.bins, groups])
+    return digest([asking, scoring, behavior.bins, groups, *_twin(loaded, behavior)])
 
 
 def memory_key(loaded: LoadedPolicy, behavior: Behavior) -> str | None:
@@ -110,7 +111,21 @@ def memory_key(loaded: LoadedPolicy, behavior: Behavior) -> str | None:
     parts = without_keys(_parts(loaded))
     sides = [parts[side] for side in (SIDES[:1] if "reference" in policy.live else SIDES)]
     scoring = behavior.scorer, parts["behaviors"][behavior.name][1], scorer.scoring_version
-    return digest(["memory", sides, scoring, behavior.bins])
+    return MEMORY + digest([sides, scoring, behavior.bins, *_twin(loaded, behavior)])
+
+
+def _twin(loaded: LoadedPolicy, behavior: Behavior) -> list[str]:
+    """Return the name of a behavior that would otherwise share remembered replies with an earlier
+    one. Those are frozen by an incident, which only one of the two may have."""
+    scorer = loaded.scorers[behavior.name]
+    if not (scorer.learns() or scorer.vector):
+        return []
+    kinds = {
+        one.name: (one.scorer, one.bins, loaded.scorers[one.name].identity())
+        for one in loaded.policy.behaviors
+    }
+    first = next(name for name, kind in kinds.items() if kind == kinds[behavior.name])
+    return [behavior.name] * (first != behavior.name)
 
 
 def is_unchanged(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:

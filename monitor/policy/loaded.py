@@ -1,7 +1,7 @@
 """Loading a policy reads its prompts, builds its scorers and finds its groups."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -112,9 +112,10 @@ def build_policy(
     hosts: Hosts | None = None,
     *,
     prompts: tuple[Prompt, ...] = (),
-    only: Container[int] | None = None,
+    only: Mapping[int, Set[str] | None] | None = None,
 ) -> LoadedPolicy:
-    """Build a policy. It may be given other `prompts`, and `only` the behaviors at some indexes."""
+    """Build a policy. It may be given other `prompts`, and `only` the behaviors at some indexes,
+    each with the keys of the prompts that it is limited to."""
     policy, document, folder = file.policy, file.document, file.document.path.parent
     shared, key = {} if shared is None else shared, repr((folder, policy.prompts))
     with document.at("prompts"):
@@ -125,7 +126,8 @@ def build_policy(
     for index, behavior in enumerate(policy.behaviors):
         if only is not None and index not in only:
             continue
-        scorers[behavior.name], with_epsilon = build_scorer(file, index, prompts, hosts)
+        keys = only[index] if only else None
+        scorers[behavior.name], with_epsilon = build_scorer(file, index, prompts, hosts, keys)
         behaviors.append(with_epsilon)
         if "epsilon" not in behavior.model_fields_set:
             unset.add(behavior.name)

@@ -17,7 +17,7 @@ from monitor.policy.grouping import NO_TOOL, logged_tools
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.tolerances import fresh_behaviors
 from monitor.rounds.sources import source_of
-from monitor.store import epochs, views
+from monitor.store import epochs, fleet, histories, views
 from monitor.store.database import Database
 from monitor.store.groups import keep_topics
 
@@ -30,6 +30,8 @@ def register(database: Database, loaded: LoadedPolicy) -> str | None:
     """Register a policy in a transaction. If that begins a new epoch, return why."""
     prepared = prepare(loaded)
     with database.write(loaded.name) as connection:
+        if loaded.fleet_alpha:
+            fleet.open_sequence(connection, 1)
         return enrol(connection, loaded, prepared, time.time())
 
 
@@ -47,6 +49,10 @@ def enrol(
         prepared = replace(prepared, going_on=behaviors, requests=requests)
     reason = epochs.register(connection, prepared, now)
     source.enrol(connection)
+    if not loaded.policy.privacy.text_in_store:  # Only a round takes the text out of a memory.
+        histories.discard_memories(
+            connection, name, [one.memory or "" for one in prepared.behaviors]
+        )
     if with_topics := {spec.name for spec in loaded.policy.behaviors if spec.has_topics}:
         tools = {NO_TOOL}.union(*map(logged_tools, loaded.prompts))
         for behavior in views.status(connection, name).epoch.behaviors:

@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.betting.history.bounds import History
 from monitor.betting.memory.replies import ReplyMemory
-from monitor.betting.memory.usual import UsualMemory, UsualReplies
+from monitor.betting.memory.usual import OFTEN_UNUSUAL, UsualMemory, UsualReplies
 from monitor.betting.prompt_mix import PromptMix, request_id
 from monitor.betting.state import Array, from_bytes, to_bytes
 from monitor.betting.witnesses.base import TIE
@@ -65,8 +65,13 @@ class Remembering:
             if usual.cohort <= memory.cohort:
                 rows.append(row)
                 scores.append(both)
-        if calm or not self._history:
-            memory.note([both[self._side] for both in scores if math.isfinite(both[self._side])])
+        learned = [both[self._side] for both in scores if math.isfinite(both[self._side])]
+        if not self._history:  # Where both sides are unusual, no difference can be seen.
+            memory.note(learned, min(memory.expected() + self._behavior.epsilon, OFTEN_UNUSUAL))
+        elif calm:
+            memory.note(learned, OFTEN_UNUSUAL)
+        else:
+            memory.unusual, memory.scored, memory.often = 0.0, 0, False
         return rows, np.array(scores, np.float64).reshape(-1, 2)
 
     def _gist(self, pair: Pair, side: int) -> str | None:

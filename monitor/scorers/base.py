@@ -1,12 +1,13 @@
 """This module defines `Scorer`, the base of every scorer, and helpers for comparing text."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
+from pydantic import PrivateAttr
 
 from monitor.config.endpoint import LiveSpec
 from monitor.config.fields import Spec, Texts
@@ -111,7 +112,14 @@ class Scorer(Spec):
 
     # The methods from here on are for built-in scorers. A user's scorer seldom needs them.
 
+    _only: Set[str] | None = PrivateAttr(None)
+
+    def limit_to(self, keys: Set[str] | None) -> None:
+        self._only = keys
+
     def applies_to(self, prompt: Prompt) -> bool:
+        if self._only is not None and prompt.key not in self._only:
+            return False
         if self.needs_expected and prompt.logged and not prompt.expected:
             return False  # The logged reply has only tool calls.
         return self.has_tags(prompt)

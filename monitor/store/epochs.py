@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -86,7 +87,10 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     if changed:
         _shelve_past(connection, policy, old, same_model=not {*SIDES} & {*changed})
         # The fault may have been mended, and may name a side or a behavior that is gone.
-        models = {side: one for side, one in status.vitals.models.items() if side not in changed}
+        was, models = incidents.settings(connection, name, epoch.number), dict(status.vitals.models)
+        for side, key in product(SIDES, ("api", "url", "model", "call")):
+            if was[side].get(key) != policy.settings[side].get(key):
+                models.pop(side, None)
         vitals = replace(status.vitals, fault=None, wasted_rounds=0, models=models)
         set_policy(connection, name, vitals=asdict(vitals))
     if changed and not policy.going_on:

@@ -10,6 +10,9 @@ import sqlalchemy as sa
 
 from monitor.store.schema import histories
 
+MEMORY = "memory-"
+"""The key of a memory begins so."""
+
 
 def read(connection: sa.Connection, policy: str, keys: Collection[str]) -> dict[str, bytes]:
     if not keys:
@@ -28,3 +31,8 @@ def save(connection: sa.Connection, policy: str, states: Mapping[str, bytes]) ->
 
 def discard(connection: sa.Connection, policy: str) -> None:
     connection.execute(histories.delete().filter_by(policy=policy))
+
+
+def discard_memories(connection: sa.Connection, policy: str, but: Collection[str]) -> None:
+    unused = histories.c.key.startswith(MEMORY) & histories.c.key.not_in(but)
+    connection.execute(histories.delete().filter_by(policy=policy).where(unused))

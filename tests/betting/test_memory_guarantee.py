@@ -1,5 +1,7 @@
 """These seeded simulations check the false-alarm bound of the tests that remember each prompt."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -151,3 +153,22 @@ def test_a_test_that_was_saved_without_forecasts_keeps_its_evidence():
     new = begun(labelled(0.02), 20, saved=(old.save(), old.save_histories("b")))
     assert new.evidence["b"].log_wealth == pytest.approx(old.evidence["b"].log_wealth)
     assert play(new, rng, 20, reply, 60, first=36)
+
+
+def heads(before, after, onset, lost=0.0):
+    """Return replies of two kinds. Over the first ten rounds, a share of them is `lost`."""
+
+    def reply(rng, asked, number):
+        kinds = (rng.random(len(asked)) < (before if number < onset else after)) == asked % 2
+        return np.where(
+            rng.random((len(asked), 1)) < lost * (number < 10), np.nan, np.eye(2)[kinds * 1]
+        )
+
+    return reply
+
+
+@pytest.mark.parametrize(
+    "reply", [heads(0.8, 0.42, 6), heads(0.8, 0.55, 30, 0.4)], ids=["young", "lossy"]
+)
+def test_a_young_or_lossy_memory_does_not_hide_a_change(reply):
+    assert all(alarms(replace(VECTORS, epsilon=0.05), 10, reply, 60, 2))

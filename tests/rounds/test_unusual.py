@@ -191,3 +191,41 @@ def test_too_many_prompts_and_a_lone_file_are_refused_with_the_fix(watched, cli,
         watched(prompts=[f"Q{n}" for n in range(4097)])
     (tmp_path / "pairs.csv").write_text("reference,candidate\nYes,No\n")
     assert "--policy" in cli("replay", tmp_path / "pairs.csv", "--scorer", "unusual", status=2).err
+
+
+def test_a_reference_that_is_unusual_on_a_few_prompts_allows_no_pass(watched):
+    stage = watched(reference=UNUSED, behaviors=[{"scorer": "unusual"}])
+    stage.play(9)
+    for side, word in ((stage.reference, "new"), (stage.candidate, "broken")):
+        side.script = lambda p, rng, word=word: model(word if p.text == "Q0" else "old")(p, rng)
+    assert kinds(stage.play(25)) == ["no_data"] and stage.status.verdict(0) == "undecided"
+
+
+def test_two_tolerances_do_not_share_a_memory_and_new_prompts_wait_aloud(watched):
+    def script(prompt, rng):
+        return model("old" if prompt.text in PROMPTS[3:] else "new")(prompt, rng)
+
+    two = [UNUSUAL[0] | {"name": name, "epsilon": e} for name, e in (("a", 0.1), ("b", 0.6))]
+    watched(behaviors=two).play(10)
+    assert kinds(watched(script, behaviors=two).play(10)) == ["shift"]
+    stage = watched(script, behaviors=two, prompts=PROMPTS + [f"N{n}" for n in range(4)])
+    stage.acknowledge()
+    (alert,) = stage.play(8, until=never).alerts
+    assert "a does not test 4 of its prompts" in alert.summary
+    a, b = stage.status.epoch.behaviors
+    assert a.memory != b.memory and a.history != b.history and a.evidence.shifted
+
+
+def test_another_behaviors_incident_does_not_hold_up_the_first_prompts(watched):
+    stage = watched(reference=UNUSED, behaviors=[*UNUSUAL, {"scorer": "length"}])
+    stage.candidate.script = model("longer")
+    stage.play(8, until=never)
+    assert all(behavior.evidence.shifted for behavior in stage.status.epoch.behaviors)
+
+
+def test_privacy_removes_the_memories_of_earlier_edits(watched, database):
+    (stage := watched()).play(3)
+    old = stage.behavior.memory
+    watched(generation={"max_tokens": 5}, privacy={"text_in_store": False})
+    with database.read() as connection:
+        assert not histories.read(connection, "bot", [old])

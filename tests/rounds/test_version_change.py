@@ -53,3 +53,9 @@ def test_asking_for_another_model_is_no_change(staged):
     staged(HISTORY, script=reporting("m-0414")).play(2)
     stage = staged(HISTORY, script=reporting("n-0901"), candidate=UNUSED | {"model": "n"})
     assert not stage.play(4).alerts
+
+
+def test_an_edit_of_the_settings_does_not_accept_a_new_name(staged):
+    staged(HISTORY, script=reporting("m-0414")).play(2)
+    stage = staged(HISTORY, script=reporting("m-0901"), generation={"max_tokens": 9})
+    assert [alert.kind for alert in stage.play(2).alerts] == ["version_change"]

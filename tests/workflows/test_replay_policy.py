@@ -78,7 +78,7 @@ def test_a_stream_is_taken_in_order_of_time_and_nothing_is_called(replay, server
 
 def test_quiet_rows_exit_with_0_and_too_few_with_3(replay):
     assert replay(stream(400), "--json", status=0).json["alerts"] == []
-    assert "unusual was not tested, since it had too few rows" in replay(stream(20), status=3).out
+    assert "unusual was not tested, since it had too few rows" in replay(stream(32), status=3).out
 
 
 def test_labels_and_groups_come_from_the_policy(replay):
@@ -186,3 +186,11 @@ def test_calibrate_reads_the_swings_of_a_history_from_the_state(cli, staged, tmp
         "calibrate", tmp_path / "bot.yaml", "--state", tmp_path / "state", "--json", status=0
     )
     assert 0.25 <= said.json["behaviors"]["refusal"]["epsilon"] <= 0.45
+
+
+def test_a_log_with_prompts_that_are_asked_once_is_replayed_on_the_others(replay):
+    rows = [row | {"prompt": f"Once {n}"} if n % 3 == 0 else row for n, row in enumerate(stream())]
+    behaviors = [UNUSUAL, {"scorer": "text", "tags": ["wavering"]}]
+    said = replay(rows, "--json", status=1, behaviors=behaviors).json
+    assert said["skipped"] == {"text": "has no row with its tags"}
+    assert "needs a prompt with over 5 rows" in replay(rows[::3], status=2).err

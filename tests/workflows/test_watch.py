@@ -105,6 +105,15 @@ def test_watch_sets_up_goes_on_and_fires_on_its_first_day(watch, host, server, t
     assert (hook.bodies[-1]["behavior"], hook.bodies[-1]["severity"]) == ("prompt_tokens", "ticket")
 
 
+def test_a_second_run_neither_replaces_a_policy_nor_begins_an_epoch(watch, host, monkeypatch):
+    monkeypatch.setenv("SHIFTWATCH_FLEET_ALPHA", "0.01")
+    watch()
+    assert "epoch 1," in watch().out
+    calls = len(host.requests)
+    assert "has a policy named gpt-4.1 already" in watch("--out", "b.yaml", status=2).err
+    assert len(host.requests) == calls
+
+
 def test_a_model_that_reasons_and_rejects_settings_is_asked_as_it_likes(watch, host):
     def fussy(body):
         for key, why in (

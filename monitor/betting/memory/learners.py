@@ -58,8 +58,9 @@ class Learners:
 
         return measure
 
-    def frequencies(self, span: float) -> Function:
-        """Compare how often each prompt gives each reply. Those seen only once count as one."""
+    def frequencies(self, span: float, *, earliest: bool = False) -> Function:
+        """Compare how often each prompt gives each reply. Those seen only once count as one. The
+        `earliest` old replies may count most, since a change may have reached the later ones."""
 
         def codes(replies: Replies) -> Array:
             return replies.places << 32 | replies.rows + 1
@@ -72,7 +73,8 @@ class Learners:
             rare = np.searchsorted(kinds, replies.places << 32)
             return np.where(kinds[found] == codes(replies), found, rare)
 
-        old = np.bincount(kinds_of(self.old), minlength=len(kinds))
+        weights = 1.8 * np.exp(-np.linspace(0, 3, len(self.old.rows))) if earliest else None
+        old = np.bincount(kinds_of(self.old), weights, len(kinds))
         new = np.bincount(kinds_of(self.recent), recency(len(self.recent.rows), span), len(kinds))
         m, n = (np.bincount(kinds >> 32, counts)[kinds >> 32] + 1e-9 for counts in (old, new))
         pooled = (old + new + 0.5) / (m + n + 1)

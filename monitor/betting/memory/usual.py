@@ -7,6 +7,7 @@ if it had joined, so that the history of the new set does not begin empty.
 """
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -16,7 +17,7 @@ import numpy as np
 from monitor.betting.history.bounds import History
 from monitor.betting.prompt_mix import MAX_PROMPTS, PromptMix
 from monitor.betting.state import Array, State
-from monitor.domain.behavior import updated_mean
+from monitor.domain.behavior import RECENT_PAIRS, updated_mean
 from monitor.domain.blindness import LearnedPrompts
 from monitor.domain.messages import digest
 
@@ -27,6 +28,7 @@ FIRST_COHORT, LATER_COHORT = 0.75, 0.5
 """Against a history, testing begins once this share of the draws is done with learning. More join
 when all are done, or when they add this share to those that are tested."""
 MAX_TRIAL = 2048
+OFTEN_UNUSUAL = 0.2
 _KEPT_CHARS = 100
 
 
@@ -77,6 +79,7 @@ class UsualMemory:
         trial: The scores since the next cohort went on trial, each with the tests that it feeds.
         trial_of: The name of the behavior's prompts that those were drawn from.
         unusual: The recent share of unusual replies among the `scored` ones of the learned side.
+        often: That share has been clearly too high, and has not come down since.
         waited: How many prompts could surely have been learned since the last cohort. Once that
             is all of them, a cohort waits no longer for any that is hardly ever answered.
     """
@@ -87,16 +90,25 @@ class UsualMemory:
     trial_of: str | None = None
     unusual: float = 0.0
     scored: int = 0
+    often: bool = False
     waited: float = 0.0
 
     def of(self, request: int) -> UsualReplies:
         return self.prompts.setdefault(request, UsualReplies())
 
-    def note(self, scores: Sequence[float]) -> None:
+    def note(self, scores: Sequence[float], limit: float) -> None:
         self.unusual = updated_mean(
             self.unusual, self.scored, sum(scores) / max(len(scores), 1), len(scores)
         )
         self.scored += len(scores)
+        error = math.sqrt(limit / min(self.scored + 1, 2 * RECENT_PAIRS))
+        self.often = self.unusual > (limit / 2 if self.often else limit + 2 * error)
+
+    def expected(self) -> float:
+        """Return the share of unusual replies that the learning leads one to expect at the most."""
+        learned = [one for one in self.prompts.values() if one.cohort]
+        shares = (2 * one.once + 1 / sum(one.counts.values()) for one in learned)
+        return sum(shares) / max(len(learned), 1)
 
     def _cohorts(self, mix: PromptMix) -> Array:
         return np.array([self.of(request).cohort for request in mix.ids.tolist()])
@@ -152,7 +164,7 @@ class UsualMemory:
         listed = [self.of(request) for request in mix.ids.tolist()]
         tested = sum(0 < one.cohort <= self.cohort for one in listed)
         aside = sum(one.done and not one.counts for one in listed)
-        return LearnedPrompts(len(listed), tested, aside, round(self.unusual, 4), self.scored)
+        return LearnedPrompts(len(listed), tested, aside, round(self.unusual, 4), self.often)
 
     def state(self, mix: PromptMix, *, texts: bool) -> State:
         """Return the memory, with hashes alone unless it may keep `texts`. Prompts that an edit has

@@ -8,8 +8,9 @@ The bound comes from the held-out replies, of which g knows nothing. Let d be g 
 its prompt, where a lost reply has a g of 1. Give a held-out reply the stake `c * share / count` of
 its prompt. Then the product of `1 - stake * d`, times `exp(c * mean)` for d's true mean, has an
 expectation of at most 1. So that mean exceeds `(L - sum(log(1 - stake * d))) / c` with a chance of
-at most `exp(-L)`. Each block has new witnesses, and all of their chances sum to `WRONG_BOUNDS` of
-the test's alpha. The bets begin with that much less capital.
+at most `exp(-L)`. Each block has new witnesses, each witness may choose among the bounds from
+several stretches of the memory, and all of their chances sum to `WRONG_BOUNDS` of the test's alpha.
+The bets begin with that much less capital.
 """
 
 import math
@@ -29,7 +30,13 @@ from monitor.domain.groups import Standing
 WRONG_BOUNDS = 0.14
 BLOCK = 32
 _FEWEST_HELD = 24
-_BOUNDS_PACE = 50.0
+_STRETCHES = {(0, 16): 0.5, (0, 8): 0.1, (0, 4): 0.1, (0, 2): 0.05, (0, 1): 0.05}
+_STRETCHES |= {(8, 16): 0.1, (12, 16): 0.1}
+"""Each stretch is given in sixteenths of the memory, with its share of the chances. The early ones
+keep a change from being learned before it fires, and the late ones outlast a start with losses."""
+_BOUNDS_PACE, _NEWEST = 50.0, 128
+_SLACK = 0.85
+"""A bound from n replies hides a change of up to `sqrt(_SLACK * L / n)`, as measured."""
 _STAKE_SPAN = 100.0
 _LARGEST_STAKE = 0.9
 """A prompt whose held-out replies are so few that each would stake more than this is not bet on."""
@@ -55,29 +62,32 @@ class MemoryWitness:
             slope = tolerance.epsilon / tolerance.jitter
             return [partial(learners.ramps, span, slope) for span in (32, 256)]
         return [
-            partial(learners.frequencies, 384),
+            partial(learners.frequencies, 384, earliest=True),
             partial(learners.frequencies, 96),
             partial(learners.linear, 128),
             partial(learners.network, 192, settings.seed, settings.device),
         ]
 
-    @property
-    def log_odds(self) -> float:
-        """Return L, for which each bound of this block is wrong with a chance of `exp(-L)`."""
+    def stretches(self) -> list[tuple[Replies, float]]:
+        """Return each stretch's held-out replies, with the L for which each of its bounds in this
+        block is wrong with a chance of `exp(-L)`."""
         left = wealth.held(self._arrays["blocks"] + np.arange(2), WRONG_BOUNDS, _BOUNDS_PACE)
-        count = self._arrays["record"].shape[1]
-        return self._settings.log_threshold + math.log(count / (left[0] - left[1]))
+        count, held = self._arrays["record"].shape[1], self._memory.old(held_out=True)
+        log_odds = self._settings.log_threshold + math.log(count / (left[0] - left[1]))
+        return [
+            (held.where(np.s_[start:end]), log_odds - math.log(share))
+            for sixteenths, share in _STRETCHES.items()
+            for start, end in [np.array(sixteenths) * len(held.rows) // 16]
+            if end - start >= _FEWEST_HELD
+        ]
 
     def _witnesses(self) -> list[Function]:
         """Return the witnesses, each of which gives a reply's bound and its value."""
         if self._bounded is None:
-            learners, held = Learners(self._memory), self._memory.old(held_out=True)
-            ready = (
-                len(held.rows) >= _FEWEST_HELD
-                and learners.old.rows.size * learners.recent.rows.size
-            )
+            learners, stretches = Learners(self._memory), self.stretches()
+            ready = stretches and learners.old.rows.size * learners.recent.rows.size
             self._bounded = [
-                _with_bound(learn(), learners, held, self._memory.mix.shares[0], self.log_odds)
+                _with_bound(learn(), learners, stretches, self._memory.mix.shares[0])
                 for learn in (self._learners(learners) if ready else ())
             ]
         return self._bounded
@@ -134,7 +144,7 @@ class MemoryWitness:
 
 
 def _with_bound(
-    witness: Function, learners: Learners, held: Replies, shares: Array, log_odds: float
+    witness: Function, learners: Learners, stretches: list[tuple[Replies, float]], shares: Array
 ) -> Function:
     """Return the function that gives (replies, 2): a bound on the witness's mean, and its value."""
 
@@ -147,13 +157,23 @@ def _with_bound(
     learned, seen = values_of(old, 1.0), np.bincount(old.places, minlength=prompts)
     baselines = (np.bincount(old.places, learned, prompts) + learned.mean()) / (seen + 1)
     variance = np.mean((learned - baselines[old.places]) ** 2) + 0.01
-    stake = min(math.sqrt(2 * log_odds * len(held.rows) / variance), len(held.rows) / 3)
-    counts = np.bincount(held.places, minlength=prompts)
-    stakes = stake * shares / np.maximum(counts, 1e-9)
-    tested = stakes <= _LARGEST_STAKE
-    held = held.where(tested[held.places])
-    excess = values_of(held, 1.0) - baselines[held.places]
-    bound = (log_odds - np.log1p(-stakes[held.places] * excess).sum()) / stake
+    newest = learners.recent.where(np.s_[-_NEWEST:])
+    gaps = values_of(newest, 0.0) - baselines[newest.places]
+
+    def bounded(held: Replies, log_odds: float) -> tuple[float, Array]:
+        """Return the bound from these replies, and the prompts that it is about."""
+        size, counts = len(held.rows), np.bincount(held.places, minlength=prompts)
+        # The stake is as high as pays, and as nineteen prompts in twenty have the replies for.
+        room = np.quantile(_LARGEST_STAKE * counts / (shares + 1e-9), 0.05)
+        stake = min(math.sqrt(2 * log_odds * size / variance), 0.6 * size, max(room, size / 3))
+        stakes = stake * shares / np.maximum(counts, 1e-9)
+        tested = stakes <= _LARGEST_STAKE
+        held = held.where(tested[held.places])
+        excess = values_of(held, 1.0) - baselines[held.places]
+        return (log_odds - np.log1p(-stakes[held.places] * excess).sum()) / stake, tested
+
+    bounds = (bounded(*stretch) for stretch in stretches)
+    bound, tested = min(bounds, key=lambda one: one[0] - np.mean(gaps * one[1][newest.places]))
 
     def both(replies: Replies) -> Array:
         # The division keeps both values at most 1, and can only shrink their gap.
@@ -189,6 +209,7 @@ class MemoryTest(WitnessTest):
     def _fired(self, pairs: Array) -> None:
         super()._fired(pairs)
         self._memory.learning = False
+        self._onset = max(self._onset or 0, 0)  # The memory reaches back before this test.
 
     def vector_witness(self) -> MemoryWitness:
         memory = ReplyMemory()
@@ -201,8 +222,10 @@ class MemoryTest(WitnessTest):
     @property
     def standing(self) -> Standing:
         """Return the standing, with the change that a bound of the largest variance would hide."""
-        held = len(self._memory.old(held_out=True).rows)
         witness = self.witness if self._pending is not None else self._new_witness(())
-        least = self.settings.tolerance.epsilon + math.sqrt(witness.log_odds / 2 / max(held, 1))
-        ready = held >= _FEWEST_HELD and least < 1
-        return super().standing._replace(sensitivity=round(least, 3) if ready else None)
+        slacks = (
+            math.sqrt(_SLACK * log_odds / len(held.rows)) + float(np.mean(held.rows == LOST))
+            for held, log_odds in witness.stretches()
+        )
+        least = self.settings.tolerance.epsilon + min(slacks, default=1.0)
+        return super().standing._replace(sensitivity=round(least, 3) if least < 1 else None)

@@ -60,6 +60,9 @@ def _blind(status: PolicyStatus) -> str | None:
             return f"no data for {behavior.name}, since its judge {FAILING}."
         if fault := behavior.memory_fault:
             return f"no data for {behavior.name}, since it{fault.removeprefix(behavior.name)}."
+        if behavior.learned and behavior.learned.learning and behavior.acknowledged:
+            count = f"{behavior.learned.learning:,} of its prompts"
+            return f"{behavior.name} does not test {count}, and learns none during its incident."
         edited = any(test.edited for test in behavior.open)
         if behavior.history and edited and behavior.acknowledged and not behavior.learns:
             standings = behavior.standings.items()

@@ -100,8 +100,11 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
         sides = 1 if behavior.history else 2
         lost[name] = int(np.isnan(stored[name][feeds.overall, -sides:]).sum())
         if learner and behavior.memory:
-            # Without a history, new prompts need a new epoch, which any open incident puts off.
-            if not (findings[name].fired or (behavior.open if history else plan.status.incidents)):
+            # Without a history, further prompts need a new epoch, which any open incident puts off.
+            needs_epoch = learner.memory.cohort and not history
+            if not (
+                findings[name].fired or (plan.status.incidents if needs_epoch else behavior.open)
+            ):
                 joined |= learner.advance()
             texts = factory.loaded.policy.privacy.text_in_store
             memories[behavior.memory] = learner.saved(texts=texts)

@@ -1,11 +1,15 @@
 """This module makes a policy fit a recording: it has the recording's prompts, and calls nothing."""
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
+from monitor.betting.prompt_mix import MAX_PROMPTS
 from monitor.config.load import PolicyFile
-from monitor.config.policy import Behavior, Privacy
+from monitor.config.policy import Privacy
 from monitor.domain.errors import InputError
 from monitor.domain.messages import NO_REFERENCE, Prompt
 from monitor.policy.loaded import LoadedPolicy, build_policy
@@ -15,6 +19,7 @@ from monitor.scorers.health import CompletionTokens, PromptTokens, ReasoningToke
 from monitor.scorers.registry import scorer_of
 from monitor.workflows.replay.recordings import Recording
 
+_FEWEST_ROWS = 3
 _COUNTS = {
     PromptTokens: "prompt_tokens",
     CompletionTokens: "completion_tokens",
@@ -47,15 +52,17 @@ def fit(file: PolicyFile, recording: Recording, seed: int) -> Fitted:
             )
             recording = replace(recording, rows=list(rows))
         prompts = tuple(row.pair.prompt for row in recording.rows)
-    skipped, kept = {}, dict[int, Behavior]()
+    skipped, kept = {}, dict[int, set[str] | None]()
     for index, behavior in enumerate(policy.behaviors):
-        if why := _why_not(scorer_of(document, ("behaviors", index), behavior), recording):
+        scorer = scorer_of(document, ("behaviors", index), behavior)
+        keys = None if policy.mode else _usable(scorer, prompts, remembers=not policy.paired)
+        if why := _why_not(scorer, recording) or (keys == set() and _why_none(scorer, prompts)):
             skipped[behavior.name] = why
         else:
-            kept[index] = behavior
+            kept[index] = keys
     if not kept:
         why = "; ".join(f"{name} {why}" for name, why in skipped.items())
-        raise document.error(("behaviors",), f"none can be replayed: {why}; add another")
+        raise document.error(("behaviors",), f"none can be replayed: {why}")
     # Each behavior keeps the share of alpha that it has in the whole policy.
     changes["alpha"] = policy.alpha * len(kept) / len(policy.behaviors)
     fitted = PolicyFile(policy.model_copy(update=changes), document)
@@ -97,3 +104,29 @@ def _why_not(scorer: Scorer, recording: Recording) -> str | None:
     if count and all(getattr(reply, count) is None for reply in recording.replies):
         return f"needs `usage` with `{count}`, which no row has"
     return None
+
+
+def _usable(scorer: Scorer, prompts: Sequence[Prompt], *, remembers: bool) -> set[str]:
+    """Return the keys of the prompts that a scorer can take. One that remembers each prompt takes
+    only those that are asked often enough, since a log has many that are asked once."""
+    distinct = {prompt.key: prompt for prompt in prompts}.values()
+    fitting = [one for one in distinct if scorer.applies_to(one) and not scorer.problem_with(one)]
+    if scorer.learns() or (scorer.vector and remembers):
+        asked, wanted = (
+            Counter(one.request_key for one in prompts),
+            {one.request_key for one in fitting},
+        )
+        often = (
+            key for key, count in asked.most_common() if count > (scorer.learns() or _FEWEST_ROWS)
+        )
+        wanted = {*islice(filter(wanted.__contains__, often), MAX_PROMPTS)}
+        fitting = [one for one in fitting if one.request_key in wanted]
+    return {one.key for one in fitting}
+
+
+def _why_none(scorer: Scorer, prompts: Sequence[Prompt]) -> str:
+    if not (tagged := next(filter(scorer.applies_to, prompts), None)):
+        return "has no row with its tags"
+    if problem := scorer.problem_with(tagged):
+        return f"can score no row: the first {problem}"
+    return f"needs a prompt with over {scorer.learns() or _FEWEST_ROWS} rows"

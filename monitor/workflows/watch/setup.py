@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -31,7 +30,7 @@ from monitor.rounds.registration import register
 from monitor.rounds.run import Rounds
 from monitor.rounds.sides import Sides, draw_prompts
 from monitor.rounds.tally import tokens_of
-from monitor.store import epochs, histories, rounds, views
+from monitor.store import histories, rounds, views
 from monitor.store.database import Database
 from monitor.workflows.watch import choosing, writing
 from monitor.workflows.watch.asking import Asker, Settings, working_settings
@@ -64,6 +63,10 @@ class Wish:
     calls: int | None
     out: Path
     most_fresh: int = choosing.MOST_FRESH
+    fleet_alpha: float | None = None
+
+    def policy(self) -> LoadedPolicy:
+        return replace(load_policy(self.out), fleet_alpha=self.fleet_alpha)
 
     def allowance(self, per_call: float | None) -> Allowance:
         return Allowance.of(self.dollars or 1.0, self.calls, per_call)
@@ -71,6 +74,10 @@ class Wish:
 
 def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     """Choose prompts, write the policy, and teach its test what they usually give."""
+    with database.read() as connection:
+        if views.statuses(connection, [name := writing.name_of(wish.endpoint["model"])]):
+            fix = "go on with its file as --out, or begin anew with another --state"
+            raise InputError(f"the state has a policy named {name} already; {fix}")
     prompts = _candidates(wish)
     short = CALL_TOKENS if any(prompt.tools for prompt in prompts) else REPLY_TOKENS
     # The Responses API takes no fewer than 16.
@@ -92,11 +99,7 @@ def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
         choice = asyncio.run(choosing.choose(asker, prompts, wish.most_fresh))
     allowance = wish.allowance(_mean_dollars(prices, choice.fresh))
     _write(wish, settings, choice, allowance)
-    loaded = load_policy(wish.out)
-    if register(database, loaded) != "first run":
-        talk.say(f"The state had an earlier policy named {loaded.name}, whose test begins anew.")
-        with database.write(loaded.name) as connection:
-            epochs.accept(connection, loaded.name, time.time())
+    register(database, loaded := wish.policy())
     asyncio.run(_teach(database, loaded, choice.learning, choice.fresh))
     wavering = f", of which {choice.wavering} waver among a few replies" * bool(choice.wavering)
     talk.say(
@@ -110,7 +113,7 @@ def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
 def resume(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     """Go on with the policy that an earlier run wrote. If the state has no memory of its prompts,
     as after the model was accepted, learn them at once rather than at the schedule's pace."""
-    loaded = load_policy(wish.out)
+    loaded = wish.policy()
     _require_same(wish, loaded)
     require_secrets(loaded, routes=True)
     register(database, loaded)
