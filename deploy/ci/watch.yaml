@@ -43,13 +43,15 @@ jobs:
           key: shiftwatch-${{ env.MODEL }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: shiftwatch-${{ env.MODEL }}-
 
-      # A shift has the status 1, and so fails the job.
+      # A shift has the status 1, and so fails the job. So does a policy that gets no data.
       - name: Watch
         id: watch
         env:
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}  # as the policy's `api_key_env` names it
           ALERT_URL: ${{ secrets.ALERT_URL }}
-        run: shiftwatch watch "$MODEL" --once
+        run: |
+          shiftwatch watch "$MODEL" --once
+          shiftwatch status --json | jq -e 'all(.. | objects; .state != "no_data" or .pairs == 0)'
 
       - name: Save the state
         if: ${{ always() && hashFiles('shiftwatch-state/**') != '' }}

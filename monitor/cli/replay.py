@@ -64,9 +64,10 @@ def replay(
     ] = None,
 ) -> None:
     """Test a file of pairs, or a policy on the past. Exits with 1 on a shift, 3 if undecided."""
+    from monitor.workflows.replay.recordings import RecordingFile
+
     if policy:
         from monitor.cli.replay_policy import replay_policy
-        from monitor.workflows.replay.recordings import RecordingFile
 
         pairfile.refuse_beside_policy(context, "plot", "shuffle", "max_pairs", "epsilon", "device")
         recording = RecordingFile(file, assignments("--column", column), encoding, decimal, split)
@@ -85,7 +86,13 @@ def replay(
     edges = pairfile.parse_bins(bins)
     rows = PairFile(file, assignments("--column", column), encoding, decimal, split, history=True)
     scoring = pairfile.build_scorer(scorer, option)
-    alone = rows.alone
+    try:
+        alone = rows.alone
+    except InputError:
+        if RecordingFile(file, rows.columns, encoding, decimal, split).is_stream():
+            fix = "give a policy with `reference: {api: history}` as --policy"
+            raise InputError(f"{file}: has one side's replies, and no pairs; {fix}") from None
+        raise
     if alone and (shuffle or plot or method == "paper" or (scoring and scoring.vector)):
         raise InputError(f"{file}: {_ALONE}")
 

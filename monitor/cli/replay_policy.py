@@ -1,6 +1,7 @@
 """`replay --policy` runs a whole policy on recorded rows, and prints the alerts that it raises."""
 
 import asyncio
+import math
 from pathlib import Path
 from typing import NoReturn
 
@@ -51,6 +52,8 @@ def replay_policy(file: RecordingFile, policy: Path, seed: int, as_json: bool) -
             say("")
         for name, why in skipped.items():
             say(f"{name} was not tested, since it {why}.", "yellow")
+        if math.isnan(recording.rows[0].at):
+            say("No row has a time in `at`, so the rows were taken as they stand.", "yellow")
         if recording.left_out:
             say(f"{recording.left_out:,} rows hold no request that can be read.", "yellow")
         count = len(replay.alerts)

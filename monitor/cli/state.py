@@ -206,7 +206,8 @@ def ack(
         label(alert.behavior or alert.kind, alert.evidence.get("group")) for alert in resolved
     )
     done = f"resolved the alert of {behaviors}" if resolved else "no shift alert was resolved"
-    say(f"{name}: {done}." + " Testing goes on." * bool(resolved and not restart))
+    if resolved or not restart:
+        say(f"{name}: {done}." + " Testing goes on." * (bool(resolved) and not restart))
     for sentence in warnings:
         say(sentence, "yellow")
     for other in (other for other in policy.incidents if other.state == "firing"):

@@ -2,6 +2,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from monitor.policy.loaded import LoadedPolicy
 
 Api = Literal["openai", "responses", "anthropic", "gemini", "azure"]
+_MOST_DAYS = 100
 _SHIFTS = {
     "unusual": {
         0.8: "another model",
@@ -126,6 +128,10 @@ def _say_reach(loaded: "LoadedPolicy", status: "PolicyStatus") -> None:
     from monitor.rounds.sources import source_of
     from monitor.workflows.check.power import reach_now
 
+    if (budget := loaded.policy.budget) and budget.dollars and status.dollars_per_call:
+        calls = min(int(budget.dollars / status.dollars_per_call), budget.calls or sys.maxsize)
+        budget = budget.model_copy(update={"calls": calls, "dollars": None})
+        loaded = replace(loaded, policy=loaded.policy.model_copy(update={"budget": budget}))
     daily = source_of(loaded).daily_pairs()
     price = daily * status.dollars_per_call * 30
     cost = f", for about {in_dollars(price)} a month" if price else ""
@@ -133,7 +139,7 @@ def _say_reach(loaded: "LoadedPolicy", status: "PolicyStatus") -> None:
     for behavior in status.epoch.behaviors:
         for shift, words in _SHIFTS.get(behavior.scorer, {}).items():
             reach = reach_now(loaded, behavior, shift)
-            if reach and reach.hours:
+            if reach and reach.hours and (reach.history_days or 0) < _MOST_DAYS:
                 older = f", once it has run for {reach.history_days} days" * bool(
                     reach.history_days
                 )

@@ -13,7 +13,7 @@ from typing import Any
 from monitor.datasets.export import CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE, UNPAIRED
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
 from monitor.domain.errors import InputError
-from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Side
+from monitor.domain.messages import SIDES, WITHHELD, Failure, Outcome, Pair, Prompt, Side
 from monitor.files.layout import NoRowsError
 from monitor.files.numbers import NumberReader
 from monitor.files.rows import Layout, Row, read_rows, rows_as_written
@@ -146,7 +146,12 @@ def _outcome(row: Row, side: Side) -> Outcome:
     numbers = isinstance(scores, dict) and all(
         isinstance(score, int | float) for score in scores.values()
     )
-    return replace(reply, provided=scores) if numbers and _is_exported(row) else reply
+    if numbers and _is_exported(row):
+        return replace(reply, provided=scores)
+    if reply.text == WITHHELD and _is_exported(row):
+        fix = "export a behavior's scores with --behavior"
+        raise row.error(f"has no text, since its policy had `text_in_store: false`; {fix}")
+    return reply
 
 
 def _is_exported(row: Row) -> bool:

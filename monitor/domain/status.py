@@ -337,7 +337,9 @@ class PolicyStatus:
         if self.idle:
             return f"the policy is idle ({self.idle})"
         if self.state == "no_data":
-            return (not self.empty_rounds and self.blindness) or "the policy has no data"
+            learning = (one.name for one in self.epoch.behaviors if one.learned and one.warming_up)
+            why = self.blindness or next((f"{name} is still learning" for name in learning), None)
+            return (not self.empty_rounds and why) or "the policy has no data"
         if self.vitals.doubt or "drop_rate" in self.firing:
             return self.vitals.doubt or "the drop_rate alert is firing"
         return self.blindness

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,9 @@ class Range(NamedTuple):
 
     def times(self, factor: float) -> "Range":
         return Range(*(factor * value for value in self))
+
+
+_TEMPLATE_TOKENS, _REPLY_TOKENS = 8, 256
 
 
 def length_of(prompt: Prompt) -> int:
@@ -107,3 +111,12 @@ def _list_price(
                 source = f"{prices[0].provider.name}'s list price for {prices[0].model.id}"
                 return Range(*(float(price.total_price) for price in prices)), source
     return None
+
+
+def guessed_dollars(spec: LiveSpec, prompts: Sequence[Prompt], max_tokens: int | None) -> float:
+    """Guess what one call costs, before any is made. Without a price, that is 0."""
+    if not (prices := token_prices(spec)):
+        return 0.0
+    read = fmean([*map(length_of, prompts[:1000])] or [2000]) / 4 + _TEMPLATE_TOKENS
+    written = min(max_tokens or _REPLY_TOKENS, _REPLY_TOKENS)
+    return read * prices["prompt"] + written * prices["completion"]

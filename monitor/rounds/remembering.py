@@ -76,7 +76,9 @@ class Remembering:
 
     def _gist(self, pair: Pair, side: int) -> str | None:
         reply = pair.outcomes[side]
-        return self._scorer.gist(pair.prompt, reply) if isinstance(reply, Reply) else None
+        if not isinstance(reply, Reply) or (reply.textless and self._scorer.reads_text):
+            return None
+        return self._scorer.gist(pair.prompt, reply)
 
     def _judged(self, pair: Pair, usual: UsualReplies) -> tuple[Pair, list[float]]:
         outcomes, scores = list(pair.outcomes), [TIE if pair.tie else math.nan] * 2

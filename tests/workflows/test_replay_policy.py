@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from monitor.domain.messages import WITHHELD
 from monitor.domain.times import timestamp
 from tests.support import write_policy
 from tests.support.scripted import HISTORY, MIDNIGHT, UNUSED
@@ -74,6 +75,9 @@ def test_a_stream_is_taken_in_order_of_time_and_nothing_is_called(replay, server
     assert (same["row"], same["at"]) == (701 - alert["row"], alert["at"])
     assert f"Row {alert['row']}, {alert['at']}: [page]" in replay(rows, status=1).out
     assert not host.requests
+    assert f"It began about {rows[600]['at'][:13].replace('T', ' ')}:0" in alert["summary"]
+    untimed = replay([row | {"at": None} for row in rows], status=1).out
+    assert "No row has a time" in untimed and "It began" not in untimed
 
 
 def test_quiet_rows_exit_with_0_and_too_few_with_3(replay):
@@ -149,8 +153,13 @@ def test_what_the_rows_cannot_feed_is_named(replay):
     assert "none can be replayed" in replay(stream(), status=2, behaviors=[judge]).err
 
 
-def test_a_wrong_file_gets_its_cause_and_fix(replay):
-    rows = stream(5)
+def test_a_wrong_file_gets_its_cause_and_fix(replay, cli, written):
+    rows, private = (
+        stream(5),
+        {"reference": WITHHELD, "candidate": WITHHELD, "candidate_finish": ""},
+    )
+    assert "as --policy" in cli("replay", written(rows), status=2).err
+    assert "has no text, since its policy had" in replay([private], status=2).err
     assert "has one side's replies" in replay(rows, status=2, sides=(UNUSED, UNUSED)).err
     assert "'soon' is no time" in replay([*rows, rows[0] | {"at": "soon"}], status=2).err
     assert "row 6 has no time" in replay([*rows, {"prompt": "Q", "reply": "A"}], status=2).err

@@ -148,6 +148,23 @@ def test_an_endpoint_that_cannot_be_watched_leaves_no_policy(watch, host, tmp_pa
     assert len(host.requests) - calls == 3 and not (tmp_path / "policy.yaml").exists()
 
 
+def test_a_set_up_stops_at_once_when_the_account_is_empty(watch, host):
+    empty = Answer({"error": {"message": "No credit", "code": "insufficient_quota"}}, 429)
+    host.respond = lambda body: host.answer(body) if len(host.requests) < 50 else empty
+    assert "has stopped answering (billing" in watch(status=4).err and len(host.requests) < 200
+
+
+def test_the_promised_times_keep_to_the_dollars(watch, cli, tmp_path):
+    watch("--dollars", "0.1")
+
+    def hours():
+        return cli("check", "policy.yaml", "--json").out.partition('"hours": ')[2].partition(",")[0]
+
+    within = float(hours())
+    Path("policy.yaml").write_text(yaml.safe_dump(written() | {"budget": {"dollars": 9}}))
+    assert float(hours()) < within / 2
+
+
 def test_nothing_is_asked_before_the_user_agrees_or_after_a_bad_flag(watch, host, monkeypatch):
     assert "buys under 10 calls a day" in watch("--dollars", "0.0001", status=2).err
     assert "--alert takes a URL" in watch("--alert", "NOT_SET", status=2).err
@@ -212,7 +229,7 @@ def test_run_once_keeps_to_a_budget_in_dollars_and_leaves_other_policies_alone(c
 def test_the_scheduled_workflow_keeps_the_state_even_after_a_shift():
     steps = yaml.safe_load((ROOT / "deploy/ci/watch.yaml").read_text())["jobs"]["watch"]["steps"]
     restore, run, save = steps[-3:]
-    assert run["run"].endswith("--once") and "always()" in save["if"]
+    assert "--once" in run["run"] and "always()" in save["if"]
     assert restore["with"]["path"] == save["with"]["path"] == "shiftwatch-state"
 
 

@@ -15,6 +15,7 @@ from monitor.domain.incidents import Incident
 from monitor.domain.messages import Pair
 from monitor.domain.status import AlertKind, Idle, PolicyStatus
 from monitor.domain.traffic import QueueChange, Selection
+from monitor.policy.costs import guessed_dollars
 from monitor.policy.grouping import PromptSets
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import Asked, Drawn, Plan
@@ -170,7 +171,7 @@ class Source(ABC):
         return self._policy.schedule.pairs * self._policy.schedule.rounds_per_day()
 
     def daily_pairs(self) -> float:
-        """Return the pairs of a day's scheduled rounds, within the budget of calls."""
+        """Return the pairs of a day's scheduled rounds, within the budget of calls and dollars."""
         return min(self.scheduled_pairs(), self._budgeted_pairs())
 
     def daily_follow_ups(self) -> float:
@@ -181,4 +182,11 @@ class Source(ABC):
 
     def _budgeted_pairs(self) -> float:
         budget, paid = self._policy.budget, self.paid_calls
-        return budget.calls // paid if budget and budget.calls and paid else math.inf
+        pairs = budget.calls // paid if budget and budget.calls and paid else math.inf
+        if not (budget and budget.dollars):
+            return pairs
+        price = sum(
+            guessed_dollars(spec, self._loaded.prompts, self._loaded.generation(side).max_tokens)
+            for side, spec in self._loaded.live.items()
+        )
+        return min(pairs, budget.dollars // price if price else math.inf)

@@ -235,7 +235,7 @@ _FIXES = {
     "lag": "needs more pairs than one lag holds, after which the changed model is its own "
     "reference; {history}lengthen the lag, or send more prompts",
     "baseline": "needs more replies than are left of the baseline; add some with `record`",
-    "budget": f"is not found in {BUDGET_DAYS} days of this budget; raise `budget.calls`",
+    "budget": f"is not found in {BUDGET_DAYS} days of this budget; raise `budget`",
 }
 
 

@@ -2,11 +2,12 @@
 a temporary state and on the rows' clock."""
 
 import math
+import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from monitor.domain.alerts import Alert
@@ -27,6 +28,7 @@ from monitor.traffic.intake import take_in
 from monitor.workflows.replay.fitting import Fitted
 from monitor.workflows.replay.recordings import Recorded, posted_rows
 
+_ONSET = re.compile(r" It (began about|was there when testing began, at) [^.]*\.")
 _EARLIEST = 1e9
 """Smaller times are only counters."""
 
@@ -83,7 +85,11 @@ class PolicyReplay:
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
             self._now = self._times[start + len(batch) - 1]
-            yield await rounds.recorded([row.pair for row in batch]), batch[-1]
+            pairs = [
+                replace(row.pair, at=at)
+                for row, at in zip(batch, self._times[start : start + size], strict=True)
+            ]
+            yield await rounds.recorded(pairs), batch[-1]
             self.progress(len(batch))
 
     async def _traffic(self, rounds: Rounds) -> AsyncIterator[tuple[Conclusion | None, Recorded]]:
@@ -128,7 +134,7 @@ class PolicyReplay:
             "row": row.number,
             "at": timestamp(row.at) if self._timed else None if math.isnan(row.at) else row.at,
             "kind": alert.kind,
-            "summary": alert.summary,
+            "summary": alert.summary if self._timed else _ONSET.sub("", alert.summary),
             "examples": alert.evidence.get("examples", []),
         }
 

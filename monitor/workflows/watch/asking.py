@@ -85,7 +85,8 @@ class Asker:
                 if isinstance(one, Failure) and (one.kind == "dropped" or one.status in BUSY)
             ]
             is_down = len(failed) == len(batch) and (again or len(batch) == _BATCH)
-            if (failures := failures + 1 if is_down else 0) > _PATIENCE:
+            is_final = is_down and failed[-1].reason in ("auth", "billing")
+            if (failures := failures + 1 if is_down else 0) > _PATIENCE or is_final:
                 raise WorkError(f"the endpoint has stopped answering ({why_failed(pairs)})")
             if is_down and any(failure.status in BUSY for failure in failed):
                 await asyncio.sleep(BUSY_WAIT)

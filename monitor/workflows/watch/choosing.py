@@ -17,11 +17,15 @@ from monitor.scorers.unusual import Unusual
 from monitor.workflows.watch.asking import Asker
 
 MAX_TRIED, TRIES, MAX_LEARNED, MAX_CALLS = 240, 3, 100, 2900
+WITH_WAVERING = 60
+"""Fewer are learned if some waver, which leaves more calls to fill the memory of `text`."""
 FEWEST_FRESH, MOST_FRESH = 400, 1200
 """After the learning, this many random draws begin the history, so that it can fire at once."""
 WAVERING = "wavering"
 UNUSUAL, PROMPT_TOKENS = Unusual(), PromptTokens(learn=5)
 LEAST_TEXT_EPSILON = 0.05
+_LOAD_FACTOR = 3
+"""A server that gives new replies at all gives several times as many when it is busy."""
 _STEADY_SHARE, _FEWEST_WAVERING, _FEWEST_PROMPTS = 0.9, 5, 10
 
 
@@ -64,8 +68,8 @@ async def choose(asker: Asker, prompts: Sequence[Prompt], most_fresh: int) -> Ch
         [one for one in whole if len(seen[one.key].counts) == kinds and one.key not in silent]
         for kinds in (1, 2)
     )
-    half = MAX_LEARNED // 2
-    kept = _enough([*wavering[:half], *steady, *wavering[half:]][:MAX_LEARNED], len(prompts))
+    most = WITH_WAVERING if len(wavering) >= _FEWEST_WAVERING else MAX_LEARNED
+    kept = _enough([*wavering[: most // 2], *steady, *wavering[most // 2 :]][:most], len(prompts))
     pairs += await asker.each(kept * (UNUSUAL.learn - TRIES))
     learned = _usual(UNUSUAL, pairs, UNUSUAL.learn)
     kept = _enough(
@@ -95,7 +99,7 @@ async def choose(asker: Asker, prompts: Sequence[Prompt], most_fresh: int) -> Ch
         list(tagged.values()),
         [pair for pair in pairs if pair.prompt.key in tagged],
         fresh,
-        _rounded_up(max(new / len(fresh), UNUSUAL.default_epsilon())),
+        _rounded_up(max(_LOAD_FACTOR * new / len(fresh), UNUSUAL.default_epsilon())),
         _rounded_up(max(_swing((learned[key], later[key]) for key in wavers), LEAST_TEXT_EPSILON))
         if wavers
         else None,

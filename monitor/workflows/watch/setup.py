@@ -21,7 +21,7 @@ from monitor.domain.errors import InputError
 from monitor.domain.messages import Pair, Prompt, Reply
 from monitor.domain.status import Spend
 from monitor.files.output import atomic_file, write_atomically
-from monitor.policy.costs import length_of, token_prices
+from monitor.policy.costs import guessed_dollars, token_prices
 from monitor.policy.grouping import Fed
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy, build_policy, load_policy
@@ -38,7 +38,7 @@ from monitor.workflows.watch.writing import Allowance
 
 REPLY_TOKENS, CALL_TOKENS = 12, 256
 """Twelve greedy tokens tell much more of a model than one. A tool call needs more."""
-_TEMPLATE_TOKENS, _PROBES, _INLINE_CHARS = 8, 3, 200_000
+_PROBES, _INLINE_CHARS = 3, 200_000
 
 
 class Talk(Protocol):
@@ -85,10 +85,9 @@ def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     settings = Settings(wish.endpoint, {"max_tokens": short, "temperature": 0})
     _validate(wish, settings, prompts)
     calls, prices = choosing.most_calls(len(prompts), wish.most_fresh), token_prices(settings.spec)
-    read = fmean(map(length_of, prompts)) / 4 + _TEMPLATE_TOKENS
-    guess = _dollars(prices, read, short)
+    guess = guessed_dollars(settings.spec, prompts, short)
     wish.allowance(guess)
-    talk.agree(calls, guess and calls * guess)
+    talk.agree(calls, calls * guess)
     settings, probed = asyncio.run(working_settings(settings, prompts[:_PROBES]))
     if (price := _mean_dollars(prices, probed)) and guess and price > 2 * guess:
         wish.allowance(price)
@@ -122,12 +121,9 @@ def resume(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     spec = loaded.live["candidate"]
     learning = prompts * max(scorer.learns() for scorer in loaded.scorers.values())
     generation, draws = loaded.generation("candidate"), choosing.fresh_draws(len(learning))
-    read = fmean(map(length_of, prompts)) / 4 + _TEMPLATE_TOKENS
-    price = _dollars(
-        token_prices(spec), read, min(generation.max_tokens or CALL_TOKENS, CALL_TOKENS)
-    )
+    price = guessed_dollars(spec, prompts, generation.max_tokens)
     talk.say(f"The state has not learned the prompts of {wish.out}.")
-    talk.agree(calls := len(learning) + draws, price and calls * price)
+    talk.agree(calls := len(learning) + draws, calls * price)
     with talk.progress(calls) as advance:
         asker = Asker(spec, generation, advance)
         pairs = asyncio.run(asker.each(learning + draw_prompts(loaded.prompts, draws, asker.rng)))
@@ -198,15 +194,13 @@ def _require_same(wish: Wish, loaded: LoadedPolicy) -> None:
         raise InputError(f"{flag} differs from {wish.out}, which decides from now on; {fix}")
 
 
-def _dollars(prices: dict[str, float], read: float, written: float) -> float | None:
-    return read * prices["prompt"] + written * prices["completion"] if prices else None
-
-
 def _mean_dollars(prices: dict[str, float], pairs: Sequence[Pair]) -> float | None:
     tokens = [
         tokens_of(pair.prompt, one) for pair in pairs if isinstance(one := pair.candidate, Reply)
     ]
-    return _dollars(prices, *map(fmean, zip(*tokens, strict=True))) if tokens else None
+    if not (prices and tokens):
+        return None
+    return fmean(read * prices["prompt"] + wrote * prices["completion"] for read, wrote in tokens)
 
 
 def _write(wish: Wish, settings: Settings, choice: choosing.Choice, allowance: Allowance) -> None:
