@@ -47,6 +47,10 @@ def example_lines(example: Mapping[str, Any], limit: int) -> list[tuple[str, str
         if calls and "[calls " not in shown:
             shown += f" [calls {one_line(calls, limit // 2)}]"
         lines.append((side, shown + extract_note(example.get(f"{side}_extracted"))))
+        if steps := example.get(f"{side}_steps"):
+            lines.append(("  tools", shortened(steps)))
+        if link := example.get(f"{side}_link"):
+            lines.append(("  trace", link))
     return lines
 
 

@@ -21,7 +21,7 @@ from monitor.betting.incident_test import repeat_share
 from monitor.betting.open_shift import OpenShift, gap_of
 from monitor.betting.recent import WITH_GROUPS, WITHOUT_GROUPS, RecentPairs
 from monitor.betting.state import Array, State, nest, part
-from monitor.betting.stream import StreamSettings, Trace
+from monitor.betting.stream import StreamSettings, Trace, scaled
 from monitor.betting.watchers import Watchers
 from monitor.betting.witness_test import WitnessTest
 from monitor.domain.evidence import Evidence, Method
@@ -84,7 +84,7 @@ class BehaviorTests:
         rows, tests, before = rows[order], tests[order], self._seen.copy()
         frozen = 0 in self._open or any(test.untestable for test in open_tests.values())
         self.watchers.learn_only(~np.isin(np.arange(len(before)), [*self._open]) & (not frozen))
-        scores = pairs
+        scores = pairs = scaled(self._tolerance, pairs)
         if self.watchers.memory:  # There is no reference, so its place is free for the request.
             pairs = pairs.copy()
             pairs[:, 0].T[:] = feeds.requests

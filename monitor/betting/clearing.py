@@ -41,7 +41,7 @@ class Clearing:
     """A `Clearing` holds these bets for one test. It takes scores as `witness_input` gives them."""
 
     def __init__(self, tolerance: Tolerance, alpha: float, state: State) -> None:
-        self._epsilon = tolerance.epsilon
+        self._epsilon, self._direction = tolerance.epsilon, tolerance.direction
         self._log_threshold = -np.log(alpha)
         self._sets = bin_sets(len(state["edges"]) + 1, tolerance.direction != "any")
         self.state = state
@@ -51,14 +51,14 @@ class Clearing:
         cls,
         tolerance: Tolerance,
         alpha: float,
-        references: Array,
+        references: Array = _NO_EDGES,
         cuts: Array = _NO_EDGES,
         fired: Array = _NO_WITNESSES,
     ) -> "Clearing":
         """Freeze the bins. After an alert, `fired` has a column for each witness that fired, and a
         row for each cell of `cuts`, and those witnesses must clear too."""
         if tolerance.bins is None:
-            edges = quantile_edges(references, (0.25, 0.5, 0.75))
+            edges = quantile_edges(references, (0.25, 0.5, 0.75)) if len(references) else _NO_EDGES
         else:
             numbers = np.arange(len(tolerance.bins)) + 0.5
             edges = -numbers[::-1] if tolerance.direction == "down" else numbers
@@ -78,15 +78,19 @@ class Clearing:
     def cleared(self) -> bool:
         return bool(self.state["cleared"])
 
+    def values_of(self, pairs: Array) -> Array:
+        """Return (pairs, side, witnesses) for the witnesses that must all clear."""
+        state = self.state
+        by_set = look_up(self._sets, np.searchsorted(state["edges"], pairs, "right"), pairs)
+        fired_cells = np.searchsorted(state["fired_edges"], pairs, "right")
+        return np.dstack([by_set, look_up(state["fired"], fired_cells, pairs)])
+
     def play(self, pairs: Array, live: Array) -> None:
         """Bet on a block of pairs. `live` has the values of a witness that is still learning. It
         may see a shift that the bins hide, so nothing clears while the bets on it are losing."""
         if self.cleared:
             return
-        state = self.state
-        by_set = look_up(self._sets, np.searchsorted(state["edges"], pairs, "right"), pairs)
-        fired_cells = np.searchsorted(state["fired_edges"], pairs, "right")
-        values = np.dstack([by_set, look_up(state["fired"], fired_cells, pairs), live])
+        state, values = self.state, np.dstack([self.values_of(pairs), live])
         # The worst case is the reverse of the test's: a missing g(y) is 1, a missing g(x) is 0.
         gaps = np.fmin(values[:, 1], 1.0) - np.fmax(values[:, 0], 0.0)
         gaps[tied(pairs)] = 0.0

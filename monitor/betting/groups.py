@@ -12,9 +12,10 @@ import numpy as np
 
 from monitor.betting.clearing import BURN_IN, Clearing
 from monitor.betting.ledger import EntryGrid, Ledger, Streaks
+from monitor.betting.means import MeanClearing, mean_values
 from monitor.betting.state import Array, State, nest, part
 from monitor.betting.stream import StreamSettings, witness_input
-from monitor.betting.witnesses.base import recency, tied
+from monitor.betting.witnesses.base import recency, tied, ties_as_lost
 from monitor.domain.groups import Standing
 
 STAKES = np.array([0.95, 0.62, 0.3, 0.1])
@@ -67,7 +68,8 @@ class PairedGroups(ParallelTests):
         super().__init__(settings, count)
         tolerance = settings.tolerance
         bins = tolerance.bins or ((0.5,) if tolerance.yes_no else None)
-        self._tolerance = replace(tolerance, bins=bins)
+        self._tolerance = replace(tolerance, bins=None if tolerance.range else bins)
+        self._clearing_class = MeanClearing if tolerance.range else Clearing
         self._signs = np.array([1.0, -1.0] if tolerance.direction == "any" else [1.0])
         self._ledger = Ledger((count, len(self._signs)), SHARES, RESERVE, PACE)
         self._streaks = Streaks(self._ledger.accounts.shape)
@@ -96,6 +98,8 @@ class PairedGroups(ParallelTests):
         epsilon, cuts = self._tolerance.epsilon, self._cuts(rows)
         scores = pairs[..., None] * self._signs
         values = np.where(np.isnan(scores), np.nan, scores > cuts[:, None])
+        if self._tolerance.range:
+            values = mean_values(self._tolerance.direction, ties_as_lost(pairs))
         gaps = np.fmax(values[:, 1], 0.0) - np.fmin(values[:, 0], 1.0)
         gaps[tied(pairs)] = 0.0
         # An epoch begins at a pair that was chosen for its replies, so nothing is staked on that.
@@ -145,7 +149,7 @@ class PairedGroups(ParallelTests):
                 del self._clearings[row]
         elif self._tolerance.clearable and np.isfinite(references).all():
             alpha = float(self.alphas[row])
-            self._clearings[row] = Clearing.begin(self._tolerance, alpha, references)
+            self._clearings[row] = self._clearing_class.begin(self._tolerance, alpha, references)
 
     def standings(self) -> list[Standing]:
         log_wealth, best = self._mixed(self._ledger.log_wealth()), self._streaks.best()
@@ -168,4 +172,6 @@ class PairedGroups(ParallelTests):
             number, _, name = key.partition("/")
             saved[int(number)][name] = value
         for row, arrays in saved.items():
-            self._clearings[row] = Clearing(self._tolerance, float(self.alphas[row]), arrays)
+            self._clearings[row] = self._clearing_class(
+                self._tolerance, float(self.alphas[row]), arrays
+            )

@@ -6,9 +6,10 @@ difference of means, so no bet can expect to win while that is at most epsilon. 
 
 import numpy as np
 
+from monitor.betting.clearing import Clearing
 from monitor.betting.state import Array, State
 from monitor.betting.witness_test import WitnessTest
-from monitor.betting.witnesses.base import MAX_STAKE, Bets
+from monitor.betting.witnesses.base import MAX_STAKE, Bets, ties_as_lost
 
 HINDSIGHT = 1024
 _STAKES = np.array([MAX_STAKE, 0.6, 0.2])
@@ -43,11 +44,23 @@ class MeanWitness:
         self._window = state["window"]
 
 
+def mean_values(direction: str, pairs: Array) -> Array:
+    """Return the witness's values for each guarded way."""
+    return MeanWitness(direction).bets(pairs).values[..., :: len(_STAKES)]
+
+
+class MeanClearing(Clearing):
+    def values_of(self, pairs: Array) -> Array:
+        return mean_values(self._direction, ties_as_lost(pairs))
+
+
 class MeanTest(WitnessTest):
-    """A `MeanTest` settles after every observation, and never clears."""
+    """A `MeanTest` of rounds settles after every observation, and never clears."""
+
+    clearing_class = MeanClearing
 
     def _new_witness(self, shape: tuple[int, ...]) -> MeanWitness:
         return MeanWitness(self.settings.tolerance.direction)
 
     def _block_size(self) -> int:
-        return 1
+        return super()._block_size() if self.settings.tolerance.range else 1

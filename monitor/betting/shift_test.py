@@ -99,6 +99,16 @@ class ShiftTest:
         self._policy.load(data)
 
 
+class MemberShiftTest(ShiftTest):
+    """A `MemberShiftTest` takes lists of ids, and compares the share of each."""
+
+    def __init__(self, epsilon: float, alpha: float = 0.05) -> None:
+        self._policy = PolicyTest(
+            {"score": Tolerance(epsilon, vectors=True, members=True)}, alpha, 0
+        )
+        self._test = self._policy.behaviors["score"]
+
+
 class HistoryShiftTest(ShiftTest):
     """A `HistoryShiftTest` tests the candidate against its history, and ignores the reference."""
 

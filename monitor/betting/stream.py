@@ -37,6 +37,14 @@ class Trace(NamedTuple):
     values: Array
 
 
+def scaled(tolerance: Tolerance, scores: Array) -> Array:
+    """Return scores as shares of their range, if they have one. One beyond it counts as its end."""
+    if not tolerance.range:
+        return scores
+    low, high = tolerance.range
+    return np.where(np.isfinite(scores), (scores.clip(low, high) - low) / (high - low), scores)
+
+
 def witness_input(tolerance: Tolerance, pairs: Array) -> Array:
     """Return scores as a witness takes them: as bin numbers if any, and negated for `down`."""
     if tolerance.bins is not None:

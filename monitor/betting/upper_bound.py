@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.clearing import BURN_IN, Clearing
+from monitor.betting.means import MeanClearing
 from monitor.betting.state import Array
-from monitor.betting.stream import witness_input
+from monitor.betting.stream import scaled, witness_input
 from monitor.betting.witness_test import TOLERANCES
 from monitor.domain.evidence import Tolerance
 
@@ -21,7 +22,7 @@ _BLOCK = 32
 def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float | None:
     """Return the least tolerance above the given one that these pairs clear, if any. They are in
     the order drawn, with NaN for a lost reply and `TIE` for a tie."""
-    pairs = witness_input(tolerance, scores)
+    pairs = witness_input(tolerance, scaled(tolerance, scores))
     burn_in = np.flatnonzero(np.isfinite(pairs).all(axis=1))[:BURN_IN]
     if len(burn_in) < BURN_IN:
         return None
@@ -30,7 +31,7 @@ def distance_upper(tolerance: Tolerance, alpha: float, scores: Array) -> float |
         wider = replace(tolerance, epsilon=epsilon)
         if not wider.clearable:
             break
-        clearing = Clearing.begin(wider, alpha, references)
+        clearing = (MeanClearing if tolerance.range else Clearing).begin(wider, alpha, references)
         for start in range(0, len(rest), _BLOCK):
             block = rest[start : start + _BLOCK]
             clearing.play(block, np.zeros_like(block))

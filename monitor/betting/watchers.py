@@ -14,6 +14,7 @@ from monitor.betting.history.family import Family
 from monitor.betting.history.forecasts import Forecasts
 from monitor.betting.history.overall import HistoryTest
 from monitor.betting.means import MeanTest
+from monitor.betting.members import MemberTest
 from monitor.betting.memory.replies import ReplyMemory
 from monitor.betting.memory.witness import MemoryTest
 from monitor.betting.paper import PaperTest
@@ -45,6 +46,8 @@ class Watchers:
         elif tolerance.memory and tolerance.vectors:
             self.memory = ReplyMemory()
             self._kind = partial(MemoryTest, memory=self.memory)
+        elif tolerance.members:
+            self._kind = MemberTest
         self.count = 1 + count + tolerance.later
         self._capitals = np.ones((self.count, 2))
         yes_no = tolerance.yes_no or tolerance.means  # A group gets one request, and not a mean.
@@ -122,7 +125,9 @@ class Watchers:
             by_group = self._groups.update(tests[grouped] - 1, pairs[rows[grouped]])
             fired |= {group + 1: int(rows[grouped][entry]) for group, entry in by_group.items()}
         if isinstance(self.memory, Forecasts) and self.history and (family := self.history.family):
-            self.memory.learn(pairs[:, 0], family.holds(pairs[:, 1], means=False))
+            self.memory.learn(
+                pairs[:, 0], family.holds(pairs[:, 1], means=self._settings.tolerance.means)
+            )
         return fired, trace
 
     def restart(self, test: int, capital: float, clearing: float) -> None:

@@ -27,6 +27,8 @@ _ONSET_MARGIN = 3.0
 class WitnessTest(StreamTest):
     """A `WitnessTest` bets against the tolerance, and against a grid of others for a bound."""
 
+    clearing_class = Clearing
+
     def __init__(self, settings: StreamSettings) -> None:
         super().__init__(settings)
         self._epsilon = np.array([settings.tolerance.epsilon])
@@ -73,7 +75,8 @@ class WitnessTest(StreamTest):
         self._bound_distance(len(block))
         # The bets on a recovery begin with the block after the alert's.
         if self.clearing and (self._detected_at or 0) <= self._settled:
-            self.clearing.play(block, self._bets.values[..., SHARP_BET])
+            live = SHARP_BET if isinstance(self.witness, ScalarWitness) else 0
+            self.clearing.play(block, self._bets.values[..., live])
         self._learn(block)
         if self.clearing is None:
             self._begin_clearing(fired=False)
@@ -100,9 +103,15 @@ class WitnessTest(StreamTest):
 
     def _begin_clearing(self, *, fired: bool) -> None:
         tolerance, witness = self.settings.tolerance, self.witness
-        if not (tolerance.clearable and isinstance(witness, ScalarWitness)):
+        if not tolerance.clearable:
             return
-        if fired or tolerance.bins or len(witness.window) >= BURN_IN:
+        if not isinstance(witness, ScalarWitness):
+            # These need no bins. After an alert, the incident's bets alone show a recovery.
+            begins = (tolerance.range or tolerance.members) and not self._detected_at
+            self.clearing = (
+                self.clearing_class.begin(tolerance, self.settings.alpha) if begins else None
+            )
+        elif fired or tolerance.bins or len(witness.window) >= BURN_IN:
             references, edges = witness.window[:, 0], witness.grid.lows[1:]
             table = witness.table if fired else witness.table[:, :0]
             self.clearing = Clearing.begin(tolerance, self.settings.alpha, references, edges, table)
@@ -143,7 +152,9 @@ class WitnessTest(StreamTest):
         self._streaks, self._latest_streaks = state.get("streaks", no_streaks)
         self.witness.restore(part("witness", state))
         saved, settings = part("clearing", state), self.settings
-        self.clearing = Clearing(settings.tolerance, settings.alpha, saved) if saved else None
+        self.clearing = (
+            self.clearing_class(settings.tolerance, settings.alpha, saved) if saved else None
+        )
 
 
 def _pairs_since_onset(gaps: Array) -> int:

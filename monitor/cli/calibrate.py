@@ -51,7 +51,7 @@ def calibrate(
     from monitor.policy.loaded import load_policy
     from monitor.policy.tolerances import tolerances
     from monitor.workflows.calibrate import collect_scores, propose
-    from monitor.workflows.replay.recordings import RecordingFile
+    from monitor.workflows.replay.recordings import RecordingFile, for_policy
     from monitor.workflows.replay.run import read_scores
 
     rows = RecordingFile(source, assignments("--column", column), encoding, decimal, split)
@@ -63,7 +63,7 @@ def calibrate(
         flags |= assignments("--option", option)
         tested = read_policy_file(policy) if policy else calibrate_swings.policy_of_flags(flags)
         with naming_flags():
-            recording = rows.read()
+            recording = for_policy(rows, tested.policy).read()
         return calibrate_swings.of_stream(recording, tested, as_json)
     if is_policy:
         if scorer or bins or direction != "any":
@@ -100,9 +100,10 @@ def calibrate(
 
 
 def _show(name: str, result: dict[str, Any], method: str, limit: int) -> None:
-    if "jitter" in result:
+    if result.keys() & {"jitter", "of"}:
+        key = "jitter" if "jitter" in result else "epsilon"
         say(f"{name}: measured on {result['pairs']:,} pairs. Use", "bold")
-        say(f"  jitter: {result['jitter']:g}")
+        say(f"  {key}: {result[key]:g}")
         return
     measure = "neural net distance" if method == "paper" else "distance"
     say(

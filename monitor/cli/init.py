@@ -43,6 +43,9 @@ def init(
         Option(metavar="FIELD=NAME", help="For a log, such as reply=answer. Repeatable."),
     ] = None,
     encoding: Encoding = None,
+    episodes: Annotated[
+        bool, Option("--episodes", help="The log has an agent's episodes, though no outcomes.")
+    ] = False,
 ) -> None:
     """Write a starter policy, or one for a log."""
     texts = {name: file.read_text(encoding="utf-8") for name, file in shipped_policies().items()}
@@ -59,12 +62,12 @@ def init(
         path /= "policy.yaml"
     if from_logs and policy != "starter":
         raise InputError("--from-logs chooses the behaviors itself; leave out --policy")
-    if (column or encoding) and not from_logs:
-        raise InputError("--column and --encoding are about a log; add --from-logs")
+    if (column or encoding or episodes) and not from_logs:
+        raise InputError("--column, --encoding and --episodes are about a log; add --from-logs")
     with _as_input_error(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     if from_logs:
-        _for_log(path, from_logs, assignments("--column", column), encoding, as_json)
+        _for_log(path, from_logs, assignments("--column", column), encoding, episodes, as_json)
         return
     _write(path, texts[policy])
     if as_json:
@@ -90,12 +93,17 @@ def _write(path: Path, text: str) -> None:
 
 
 def _for_log(
-    path: Path, files: list[Path], columns: dict[str, str], encoding: str | None, as_json: bool
+    path: Path,
+    files: list[Path],
+    columns: dict[str, str],
+    encoding: str | None,
+    episodes: bool,
+    as_json: bool,
 ) -> None:
     from monitor.workflows.init.from_logs import draft
 
     with naming_flags():
-        text, loaded, warnings, groups = draft(path, files, columns, encoding)
+        text, loaded, warnings, groups = draft(path, files, columns, encoding, episodes=episodes)
     _write(path, text)
     prompts = loaded.prompts
     logged = [prompt.logged for prompt in prompts if prompt.logged]
@@ -104,11 +112,19 @@ def _for_log(
         emit({"path": str(path), "behaviors": list(loaded.scorers), "groups": groups, **about})
         return
     calls, name = sum(bool(reply.tool_calls) for reply in logged), shlex.quote(str(path))
+    if loaded.policy.prompts.episodes:
+        say(f"Episodes: {len(prompts):,}. The opening of each is a task.")
+        for warning in warnings:
+            say(f"warning: {warning}", "yellow")
+        say(f"Wrote {path}, which guards {', '.join(loaded.scorers)}. Write its agent.py, then:")
+        say(f"  shiftwatch check {name} --probe\n  shiftwatch gate {name} --max-pairs 2000")
+        return
     say(f"Prompts: {len(prompts):,}. With a reply: {len(logged):,}. With a tool call: {calls:,}.")
     for field, column in loaded.policy.prompts.columns.items():
         say(f"The column {column!r} is taken for {field}.")
     if loaded.policy.prompts.every_turn:
         say("Tools are called in mid-conversation, so every assistant turn gives a prompt.")
+        say("To test a whole agent instead, add --episodes.")
     if groups:
         listed = one_line(", ".join(groups), 300)
         say(f"A gate tests each of these {len(groups)} kinds of request: {listed}.")

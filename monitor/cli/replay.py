@@ -73,7 +73,7 @@ def replay(
         recording = RecordingFile(file, assignments("--column", column), encoding, decimal, split)
         replay_policy(recording, policy, seed, as_json)
 
-    from monitor.betting.shift_test import HistoryShiftTest, ShiftTest
+    from monitor.betting.shift_test import HistoryShiftTest, MemberShiftTest, ShiftTest
     from monitor.datasets.pairs import PairFile
     from monitor.workflows.check.power import detectable
     from monitor.workflows.replay.ordering import replay_file
@@ -100,6 +100,8 @@ def replay(
         if alone:
             yes_no = bool(scoring and scoring.yes_no())
             return HistoryShiftTest(Tolerance(epsilon, direction, edges, yes_no=yes_no), alpha)
+        if scoring and scoring.members:
+            return MemberShiftTest(epsilon, alpha)
         return ShiftTest(epsilon, alpha, direction, seed, bins=edges, method=method, device=device)
 
     replayed = replay_file(

@@ -12,13 +12,13 @@ from monitor.cli.printing import SHIFT, UNDECIDED, emit, progress, say, show_exa
 from monitor.config.load import read_policy_file
 from monitor.workflows.replay.fitting import fit
 from monitor.workflows.replay.policy import PolicyReplay, temporary_state
-from monitor.workflows.replay.recordings import RecordingFile
+from monitor.workflows.replay.recordings import RecordingFile, for_policy
 
 
 def replay_policy(file: RecordingFile, policy: Path, seed: int, as_json: bool) -> NoReturn:
     policy_file = read_policy_file(policy)
     with naming_flags():
-        recording = file.read()
+        recording = for_policy(file, policy_file.policy).read()
     fitted, rows = fit(policy_file, recording, seed), len(recording.rows)
     with temporary_state() as database, progress("rows", rows) as advance:
         replay = PolicyReplay(fitted, database, advance)

@@ -1,10 +1,19 @@
 """`Policy` has the keys of a policy file. docs/reference/policy.md describes them for users."""
 
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from monitor.config.endpoint import (
     CandidateSpec,
@@ -38,6 +47,7 @@ from monitor.domain.messages import SIDES, Side
 from monitor.domain.traffic import Mode
 
 _SLACK_SECONDS = 5.0
+_RANGE = TypeAdapter(tuple[Number, Number])
 
 
 class Budget(Spec):
@@ -94,7 +104,7 @@ class Behavior(Spec):
     severity: Severity = "page"
     bins: tuple[Number, ...] | None = None
     by: Literal["tag", "topic", "tool"] | None = None
-    group_epsilon: Number | None = Field(None, gt=0, lt=1)
+    group_epsilon: Number | None = Field(None, gt=0)
     topics: Count | None = Field(None, ge=2, le=MAX_GROUPS)
     group_metrics: bool = False
 
@@ -107,12 +117,39 @@ class Behavior(Spec):
 
     @model_validator(mode="after")
     def _check_tolerance(self) -> Self:
-        for key, bins in (("epsilon", None), ("bins", self.bins)):
+        if self.range and self.bins:
+            raise KeyProblem("does not apply to a mean; remove it", "bins")
+        for key in ("epsilon", "group_epsilon"):
+            value = getattr(self, key) or 0.0
+            if self.range and not 0 <= value < self.width:
+                raise KeyProblem(f"must be below the range's width, {self.width:g}; lower it", key)
+        for key, value, bins in (
+            ("epsilon", self.epsilon, None),
+            ("group_epsilon", self.group_epsilon, None),
+            ("bins", 0, self.bins),
+        ):
             try:
-                Tolerance(self.epsilon, bins=bins)
+                Tolerance((value or 0.0) / self.width, bins=bins)
             except InputError as error:
                 raise KeyProblem(str(error), key) from None
         return self
+
+    @property
+    def range(self) -> tuple[float, float] | None:
+        """Return the range of `of: mean`. Without that, `range` may be a scorer's option."""
+        if (extra := self.model_extra or {}).get("of") != "mean":
+            return None
+        with suppress(ValidationError):
+            low, high = _RANGE.validate_python(extra.get("range"))
+            if 0 < high - low < 1e300:
+                return low, high
+        problem = "a mean needs the lowest and the highest usual score; write `range: [0, 50]`"
+        raise KeyProblem(problem, "range" if "range" in extra else "of")
+
+    @property
+    def width(self) -> float:
+        """Return what a tolerance of 1 comes to in the units of `epsilon`."""
+        return self.range[1] - self.range[0] if self.range else 1.0
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
@@ -139,7 +176,9 @@ class Behavior(Spec):
     @property
     def options(self) -> dict[str, Any]:
         extra = self.model_extra or {}
-        return {key: value for key, value in extra.items() if not (self.by and key == "groups")}
+        taken = ["groups"] * bool(self.by) + ["of", "range"] * bool(self.range)
+        taken += ["of"] * (extra.get("of") == "share")
+        return {key: value for key, value in extra.items() if key not in taken}
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -153,7 +192,10 @@ class Behavior(Spec):
 
     @property
     def tolerance(self) -> Tolerance:
-        return Tolerance(self.epsilon, self.direction, self.bins)
+        """Return the tolerance. For a mean, its epsilons are shares of the range."""
+        shares = self.epsilon / self.width, (self.group_epsilon or 0.0) / self.width
+        tolerance = Tolerance(shares[0], self.direction, self.bins, group_epsilon=shares[1])
+        return replace(tolerance, means=bool(self.range), range=self.range)
 
 
 class PromptSource(Spec):
@@ -166,6 +208,7 @@ class PromptSource(Spec):
     split: str | None = None
     logged: bool = False
     every_turn: bool = False
+    episodes: bool = False
     replies: str | None = None
     sample: Count | None = Field(None, ge=10, le=200_000)
 
@@ -177,7 +220,9 @@ class PromptSource(Spec):
             raise KeyProblem("is about a file; give a `path`, or remove it", "sample")
         if self.split == "":
             raise KeyProblem("is empty; put the separator in quotes, like ';' or '|'", "split")
-        for key in ("every_turn", "replies"):
+        if self.episodes and self.every_turn:
+            raise KeyProblem("an episode gives one prompt; remove this", "every_turn")
+        for key in ("every_turn", "episodes", "replies"):
             if getattr(self, key) and not self.logged:
                 raise KeyProblem("is about a log; add `logged: true`, or remove it", key)
         return self
@@ -241,6 +286,7 @@ class Policy(Spec):
             "groups": any(behavior.by for behavior in self.behaviors),
             "follow-ups": self.schedule.follow_up,
             "history": not self.paired,
+            "means": any(behavior.range for behavior in self.behaviors),
         }
         for feature, used in features.items():
             if used and self.method == "paper":

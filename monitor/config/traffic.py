@@ -8,6 +8,7 @@ from monitor.config.fields import Duration, KeyProblem, Spec, Texts, null_means,
 from monitor.config.otlp import Otlp
 from monitor.domain.groups import LATER, MAX_GROUPS
 from monitor.domain.text import printable
+from monitor.domain.trace_links import checked_template
 
 FREE_PAIRS = 1000
 """`schedule.pairs` has this default where both sides are traffic and no judge is asked."""
@@ -32,10 +33,17 @@ class TrafficSettings(TrafficGroups):
     `by: tag` and lists no groups itself."""
 
     pair_by: Literal["id", "time"] | None = None
+    rows: Literal["replies", "episodes"] = "replies"
+    link: str | None = None
     settle: Wait = 120.0
     block: Duration = 60.0
     session: Wait = 1800.0
     otlp: Annotated[Otlp | None, null_means({})] = None
+
+    @field_validator("link")
+    @classmethod
+    def _check_link(cls, link: str | None) -> str | None:
+        return link and checked_template(link)
 
     @model_validator(mode="after")
     def _check_otlp(self) -> Self:

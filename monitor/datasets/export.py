@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, TextIO
 
+from monitor.domain.episodes import UNFINISHED, never_ended
 from monitor.domain.groups import EVERY_PROMPT
 from monitor.domain.messages import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair, Prompt, Reply
 from monitor.domain.text import printable
@@ -72,6 +73,16 @@ def posted_columns(pair: Pair) -> dict[str, Any]:
         row |= {"tags": shared, "reference_tags": ", ".join(pair.prompt.tags)}
     for side, outcome in zip(SIDES, pair.outcomes, strict=True):
         row[f"{side}_scores"] = outcome.provided if isinstance(outcome, Reply) else None
+    return row
+
+
+def episode_columns(pair: Pair) -> dict[str, Any]:
+    """Return each side's episode, with the scores that came with it."""
+    row: dict[str, Any] = {}
+    for side, one in zip(SIDES, pair.outcomes, strict=True):
+        messages, scores = (one.messages, one.provided) if isinstance(one, Reply) else ((), None)
+        row[f"{side}_episode"] = UNFINISHED if never_ended(one) else messages or None
+        row[f"{side}_scores"] = scores
     return row
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from monitor.datasets import exchanges
+from monitor.datasets.episodes import outcomes_of, task_and_episode
 from monitor.datasets.exchanges import (
     Exchange,
     LeftOut,
@@ -29,6 +30,7 @@ NO_REPLY = "no reply"
 NO_CONVERSATION = "no conversation"
 NO_REQUEST = "a batch's reply without its request"
 _UNANSWERED = Failure("lost", "no_choices")
+_KEPT_EPISODES = 5000
 _FIRST_PROMPTS, _SENTENCE_CHARS = 200, 30
 
 
@@ -45,6 +47,8 @@ class ConversationLog:
         rows_read: The number of rows that gave a prompt.
         closed: The number of rows whose conversation ends with its reply.
         earlier_calls: The number of rows with a tool call in an earlier turn that gave no prompt.
+        outcomes: The number of rows that have several of the assistant's turns, and an outcome.
+        episodes: If the rows are read as episodes, the first few thousand, with their prompts.
         sampled: A note on each file of which only a sample was read.
         tools: By their names, the latest set of tools as written and as parsed.
     """
@@ -58,6 +62,8 @@ class ConversationLog:
     rows_read: int = 0
     closed: int = 0
     earlier_calls: int = 0
+    outcomes: int = 0
+    episodes: list[tuple[Prompt, Reply]] = field(default_factory=list)
     sampled: list[str] = field(default_factory=list)
     tools: dict[tuple[str, ...], tuple[list[Message], Any]] = field(default_factory=dict)
 
@@ -114,16 +120,22 @@ def read_log(
     *,
     every_turn: bool = False,
     unanswered: bool = False,
+    episodes: bool = False,
 ) -> ConversationLog:
     """Read rows that have the `log_layout`, and join a batch's replies to their requests. With
-    `unanswered`, a conversation that does not end with a reply is a prompt as it stands."""
+    `unanswered`, a conversation that does not end with a reply is a prompt as it stands. With
+    `episodes`, a row's prompt is what its agent was given to begin with."""
     log = ConversationLog()
     replies: dict[str, tuple[Row, Outcome]] = {}
     waiting: list[tuple[Row, Exchange]] = []
 
     def add(row: Row, exchange: Exchange) -> None:
         try:
-            log.prompts += _prompts(log, row, exchange, split, every_turn, unanswered)
+            if episodes:
+                _add_episode(log, row, exchange, split)
+            else:
+                log.prompts += _prompts(log, row, exchange, split, every_turn, unanswered)
+                log.outcomes += bool(exchange.request and _is_episode(row, exchange.request))
             log.rows_read += 1
         except LeftOut as why:
             log.leave_out(row, why)
@@ -155,6 +167,24 @@ def read_log(
     for row, _ in replies.values():
         log.leave_out(row, LeftOut(NO_REQUEST))
     return log
+
+
+def _is_episode(row: Row, request: Request) -> bool:
+    turns = sum(message["role"] == "assistant" for message in request.messages)
+    return turns > 1 and bool(outcomes_of(row))
+
+
+def _add_episode(log: ConversationLog, row: Row, exchange: Exchange, split: str | None) -> None:
+    request, outcome, ends_with_reply = exchange
+    assert request
+    if isinstance(outcome, Reply) and not ends_with_reply:
+        request = replace(request, messages=[*request.messages, message_of(outcome)], last_turns=())
+    prompt, episode = task_and_episode(request, row, split)
+    if not prompt.text.strip():
+        raise LeftOut(NO_CONVERSATION)
+    log.prompts.append(prompt)
+    if isinstance(episode, Reply) and len(log.episodes) < _KEPT_EPISODES:
+        log.episodes.append((prompt, episode))
 
 
 def _prompts(

@@ -12,6 +12,7 @@ from typing import Any
 
 from monitor.datasets.export import CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE, UNPAIRED
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
+from monitor.domain.episodes import UNFINISHED
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, WITHHELD, Failure, Outcome, Pair, Prompt, Side
 from monitor.files.layout import NoRowsError
@@ -20,7 +21,9 @@ from monitor.files.rows import Layout, Row, read_rows, rows_as_written
 from monitor.files.source import FileSource
 from monitor.reading.values import decoded
 
-_EXTRAS = [f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model")]
+_EXTRAS = [
+    f"{side}_{name}" for side in SIDES for name in ("finish", "tool_calls", "model", "episode")
+]
 _EXTRAS += [f"{side}_scores" for side in SIDES] + [f"candidate_{name}" for name in CANDIDATE_FIELDS]
 _FIELDS = (*SIDES, *PROMPT_FIELDS, *_EXTRAS, ESCAPED, SUBSET, "drawn_from")
 TIME_FIELDS = ("time", "timestamp", "created_at", "datetime", "date")
@@ -140,6 +143,8 @@ def _is_tie(row: Row) -> bool:
 
 
 def _outcome(row: Row, side: Side) -> Outcome:
+    if row.values.get(f"{side}_episode") == UNFINISHED:
+        return Failure("lost", UNFINISHED)
     if _is_lost(row, side):
         return Failure("lost", "rejected" if _is_tie(row) else "recorded")
     reply, scores = parse_reply(row, side, f"{side}_"), decoded(row.values.get(f"{side}_scores"))

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from monitor.datasets.episodes import episode_row, outcomes_of
 from monitor.datasets.export import LOGGED
 from monitor.datasets.prompts import FIELDS, parse_prompt
 from monitor.domain.errors import InputError
-from monitor.domain.messages import Finish, Prompt, Reply, ToolCall
+from monitor.domain.messages import Finish, Outcome, Prompt, Reply, ToolCall
 from monitor.domain.text import one_line, well_formed
 from monitor.files.rows import Layout, Row, read_rows
+from monitor.reading.episodes import episode_in
 from monitor.reading.outcomes import ending_of
 from monitor.reading.replies import logged_reply
 from monitor.reading.requests import split_reply
-from monitor.reading.values import decoded
+from monitor.reading.values import decoded, wraps_messages
 
 PROMPT_FIELDS = (*FIELDS, LOGGED, f"{LOGGED}_tool_calls")
 _WORDS = {"true": "false", "yes": "no", "y": "n", "correct": "incorrect", "pass": "fail"}
@@ -48,12 +50,16 @@ class ReplyFile:
         named = {"label": self.label, "group": self.group}
         extra = {name: column for name, column in named.items() if column}
         fields = ("reply", "finish", "tool_calls", *PROMPT_FIELDS, *extra)
-        required = [[name] for name in ("reply", *extra)]
+        required = [["reply", "messages"], *([name] for name in extra)]
         layout, row = Layout(fields, required, {**self.columns, **extra}, self.encoding), None
         for row in read_rows(self.path, layout):
             group = one_line(str(row.values["group"])) if self.group else None
-            prompt = prompt_beside(row, self.split)
-            yield ReplyRow(row.place, prompt, parse_reply(row, "reply"), self._label(row), group)
+            if "reply" in row.values:
+                prompt, reply = prompt_beside(row, self.split), parse_reply(row, "reply")
+            else:
+                prompt, outcome = episode_row(row, self.split)
+                reply = _readable(row, "messages", outcome)
+            yield ReplyRow(row.place, prompt, reply, self._label(row), group)
         if row is None:
             raise InputError(f"{self.path}: holds no replies; add rows")
 
@@ -86,6 +92,14 @@ def prompt_beside(row: Row, split: str | None) -> Prompt:
 def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
     """Return the reply whose text is the field `name`, and whose other fields have the `prefix`."""
     value = row.values[name]
+    listed = value if isinstance(value, list | dict) or wraps_messages(str(value)) else None
+    with row.naming_place():
+        episode = episode_in(decoded(row.values.get(f"{prefix}episode") or listed))
+    if episode:
+        reply = _readable(row, name, episode)
+        provided = outcomes_of(row, prefix) | dict(reply.provided or {})
+        text = reply.text if listed or not isinstance(value, str) else well_formed(value)
+        return replace(reply, text=text, provided=provided or None)
     finish: Any = row.values.get(f"{prefix}finish") or "stop"
     finish = ending_of(str(finish))
     given = decoded(row.values.get(f"{prefix}tool_calls")) or ()
@@ -106,6 +120,12 @@ def parse_reply(row: Row, name: str, prefix: str = "") -> Reply:
         ) from None
     model = one_line(str(row.values.get(f"{prefix}model") or "")) or None
     return Reply(well_formed(value), finish, tool_calls=tuple(calls), model=model)
+
+
+def _readable(row: Row, name: str, episode: Outcome) -> Reply:
+    if not isinstance(episode, Reply):
+        raise row.error(f"{name} is no episode, as {episode.detail}; give an agent's messages")
+    return episode
 
 
 def _tool_call(call: Any) -> ToolCall:

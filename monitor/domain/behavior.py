@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from monitor.domain.blindness import ControlRecord, LearnedPrompts, ScorerRecord
+from monitor.domain.episodes import with_tools
 from monitor.domain.evidence import Evidence
 from monitor.domain.groups import (
     LATER,
@@ -24,6 +25,7 @@ from monitor.domain.text import one_line
 Severity = Literal["page", "ticket"]
 RECENT_PAIRS = 200
 _LONG_RUN_PAIRS = 2000
+_DISTANCES = ("epsilon", "group_epsilon", "tolerance_in_effect", "distance_lower", "sensitivity")
 _JSON_FIELDS = (
     *("name", "scorer", "epsilon", "direction", "acknowledged", "vector", "unit", "severity"),
     *("clearable", "losses", "tolerance_in_effect", "blind"),
@@ -64,6 +66,8 @@ class BehaviorStatus:
         history: The name of the history that it is tested against, if any.
         memory: The name of what it remembers of each prompt, if anything.
         learned: How far its prompts are learned, if its scorer learns them.
+        width: For a mean, the width of its range. Epsilons and distances are kept as shares of it.
+        tools: For `tool_mix`, how many of the reference's episodes have used each tool.
         measure: The unit of its scores, or `share` for a rate, where that is known.
     """
 
@@ -97,6 +101,18 @@ class BehaviorStatus:
     blind: str | None = None
     memory: str | None = None
     learned: LearnedPrompts | None = None
+    width: float | None = None
+    tools: Mapping[str, int] | None = None
+
+    def in_units(self, share: float) -> float:
+        """Return an epsilon or a distance as the policy would give it."""
+        return float(f"{share * self.width:.10g}") if self.width else share
+
+    @property
+    def rare_tools(self) -> list[str]:
+        """Return the tools that could vanish altogether, and stay within the tolerance."""
+        limit = self.epsilon * self.evidence.pairs
+        return [name for name, count in (self.tools or {}).items() if count <= limit]
 
     @property
     def parts(self) -> tuple[Group, ...]:
@@ -121,8 +137,10 @@ class BehaviorStatus:
 
     @property
     def tolerance_note(self) -> str:
-        shown = round(self.tolerance_in_effect, 3)
-        return f"{self.epsilon:g}" + (f" ({shown} with losses)" if self.losses >= 0.001 else "")
+        shown = self.in_units(round(self.tolerance_in_effect, 3))
+        return f"{self.in_units(self.epsilon):g}{' in the mean' * bool(self.width)}" + (
+            f" ({shown} with losses)" if self.losses >= 0.001 else ""
+        )
 
     @property
     def group(self) -> str | None:
@@ -200,7 +218,8 @@ class BehaviorStatus:
         if self.warming_up:
             return "warming up"
         if self.history and not self.blind:
-            return f"finds changes over {self.whole.sensitivity:.2g}"
+            size = float(f"{self.in_units(self.whole.sensitivity or 0):.2g}")
+            return f"finds changes over {size:g}"
         if not self.evidence.cleared:
             return "its scorer may see nothing" if self.blind else ""
         if self.awaits_later_turns:
@@ -214,7 +233,7 @@ class BehaviorStatus:
         later = self.later and Group(LATER, 0)
         new = replace(self, evidence=evidence, whole=Standing(), groups=groups, later=later)
         new = replace(new, alarm=None, open=(), announced=(), acknowledged=False)
-        new = replace(new, returning=ReturningUsers())
+        new = replace(new, returning=ReturningUsers(), tools=None if self.tools is None else {})
         sight = ScorerRecord(controls=self.sight.controls and ControlRecord())
         return replace(new, losses=0.0, lossy_rounds=0, sight=sight, blind=None, learned=None)
 
@@ -238,8 +257,9 @@ class BehaviorStatus:
 
     def with_scorer_record(self, sight: ScorerRecord) -> "BehaviorStatus":
         """Return the status with its scorer's new record. A blind scorer rules out `cleared`."""
+        direction = "any" if self.width or self.vector else self.direction  # These need no 0 or 1.
         due = sight.failing or self.evidence.cleared
-        blind = sight.blindness(self.name, self.epsilon, self.direction) if due else None
+        blind = sight.blindness(self.name, self.epsilon, direction) if due else None
         if self.learned:
             waits = self.learned.learning and self.evidence.cleared
             learning = f"{self.name} is still learning some prompts" if waits else None
@@ -276,7 +296,10 @@ class BehaviorStatus:
         return replace(self, groups=tuple(parts[:count]), later=self.later and parts[count])
 
     def with_means(self, pairs: Sequence[Pair]) -> "BehaviorStatus":
-        """Return the status with a round's pairs added to its groups' means."""
+        """Return the status with a round's pairs added to its groups' means, and to its tools."""
+        if self.tools is not None:
+            seen = [pair.outcomes[pair.alone] for pair in pairs if pair.counts_for(self.name)]
+            self = replace(self, tools=with_tools(self.tools, seen))
         if not self.parts:
             return self
         means = {part.name: part.means for part in self.parts}
@@ -342,6 +365,11 @@ class BehaviorStatus:
             shown["whole"] = self.whole.to_json()
         if self.groups:
             shown["group_epsilon"] = self.group_epsilon
+        if self.width:
+            shown |= {key: self.in_units(shown[key]) for key in _DISTANCES if shown.get(key)}
+            shown["of"] = "mean"
+        if self.tools is not None:
+            shown["rare_tools"] = self.rare_tools
         if self.later:
             shown["later_turns"] = self.later.standing.to_json() | {
                 "users": self.returning.users,

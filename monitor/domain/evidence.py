@@ -20,9 +20,11 @@ class Tolerance:
 
     With `jitter`, a score is a vector whose first coordinate names its prompt, and offsets up to
     that size in the others are within the tolerance. With `means`, scores lie between 0 and 1, and
-    the distance is the difference of their means. With `yes_no`, every score is 0 or 1.
+    the distance is the difference of their means. With `yes_no`, every score is 0 or 1. With
+    `members`, a score lists ids, and the distance is the largest difference of an id's share.
 
     Attributes:
+        range: With `means`, the scores that count as 0 and as 1, if they are others.
         groups: How many groups of prompts have separate tests, at `group_epsilon`. A saved state
             knows them by their `group_names`.
         later: The later turns of traffic have a separate test.
@@ -46,6 +48,8 @@ class Tolerance:
     renewed: bool = False
     memory: str | None = None
     vectors: bool = False
+    members: bool = False
+    range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.epsilon < 1:
@@ -63,10 +67,11 @@ class Tolerance:
 
     @property
     def clearable(self) -> bool:
-        """Return whether a scalar behavior can be shown to be within this tolerance."""
+        """Return whether a behavior can be shown to be within this tolerance."""
         few = self.bins is None or len(self.bins) < MAX_CLEARING_BINS
-        paired = not (self.means or self.history)
-        return self.epsilon > 0 and paired and (few or self.direction != "any")
+        paired = not (self.history or (self.means and not self.range))
+        known = self.members or not self.vectors
+        return self.epsilon > 0 and paired and known and (few or self.direction != "any")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from monitor.domain.behavior import Severity
+from monitor.domain.episodes import ToolUse
 from monitor.domain.groups import FiringKind, Standing
 from monitor.domain.times import timestamp
 from monitor.domain.versions import VersionChange, Versions
@@ -85,6 +86,9 @@ class Incident:
         standing: Where its test stood when it last had this shift.
         covers: The other tests that have found the same shift and not recovered.
         lies_in: The few groups or tags that have most of the overall test's shift, if any do.
+        tools: For episodes, the tools whose use has changed most. With `of_tools`, the first of
+            them is the change itself.
+        of_mean: `epsilon` and `distance_lower` are about the mean, in the score's units.
         untestable: Why no recovery can be shown, if none can.
     """
 
@@ -127,6 +131,9 @@ class Incident:
     covers: tuple[str | None, ...] = ()
     lies_in: tuple[str, ...] = ()
     untestable: str | None = None
+    tools: tuple[ToolUse, ...] = ()
+    of_tools: bool = False
+    of_mean: bool = False
 
     @property
     def state(self) -> IncidentState:
@@ -186,6 +193,7 @@ class Incident:
         nested["lulls"] = tuple(Rollback(*rollback) for rollback in data["lulls"])
         nested["standing"] = data.get("standing") and Standing(*data["standing"])
         nested |= {key: tuple(data.get(key, ())) for key in ("covers", "lies_in")}
+        nested["tools"] = tuple(ToolUse(*use) for use in data.get("tools", ()))
         return cls(**{**data, **nested})
 
     def to_json(self) -> dict[str, Any]:
@@ -205,6 +213,7 @@ class Incident:
             **{name: getattr(self, name) for name in ("reason", "kind", "follows", "untestable")},
             "covers": list(self.covers),
             "lies_in": list(self.lies_in),
+            **({"tools": [use._asdict() for use in self.tools]} if self.tools else {}),
         }
 
 
@@ -213,7 +222,13 @@ def by_urgency(incident: Incident) -> tuple[float, ...]:
     then what has ended. Within each, what fires comes before what is acknowledged, a page before a
     ticket, a score before mere wording, and a larger change before a smaller."""
     state = bool(incident.ended_at), incident.repaired, incident.state != "firing"
-    return *state, incident.severity != "page", incident.vector, -incident.damage, incident.number
+    return (
+        *state,
+        incident.severity != "page",
+        incident.vector and not incident.of_tools,
+        -incident.damage,
+        incident.number,
+    )
 
 
 def open_first(incidents: Iterable[Incident]) -> list[Incident]:

@@ -131,7 +131,11 @@ class Reply:
         extracted: Once it is scored, each behavior with the words that its score went by.
         first_token: If it was streamed, the seconds until any text, reasoning or tool call came.
         tokens_per_second: How fast the rest came, if the server counted the tokens.
-        provided: If it was posted as traffic, the scores that came with it.
+        provided: The scores that came with it, from traffic or from an agent's function.
+        messages: If it is an agent's episode, its messages from the first assistant's turn on, in
+            the shape of OpenAI's chat API. A tool's result may have `is_error`.
+        tools: The names of the tools that the episode has called, in alphabetical order.
+        link: For traffic, the address of its trace.
     """
 
     text: str
@@ -152,6 +156,9 @@ class Reply:
     first_token: float | None = None
     tokens_per_second: float | None = None
     provided: Mapping[str, float] | None = field(default=None, hash=False)
+    messages: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
+    tools: tuple[str, ...] = ()
+    link: str | None = field(default=None, compare=False)
 
     @property
     def posted(self) -> bool:
@@ -184,6 +191,7 @@ class Failure:
     detail: str = ""
     status: int | None = None
     retried_losses: int | None = None
+    link: str | None = field(default=None, compare=False)
 
 
 Outcome = Reply | Failure
@@ -212,11 +220,12 @@ def outcome_to_json(outcome: Outcome) -> dict[str, Any]:
 def outcome_from_json(data: Mapping[str, Any]) -> Outcome:
     if "kind" in data:
         return Failure(**data)
-    if data.keys().isdisjoint(("tool_calls", "logprobs", "extracted")):
+    if data.keys().isdisjoint(("tool_calls", "logprobs", "extracted", "messages", "tools")):
         return Reply(**data)
     lists = {
         "tool_calls": tuple(ToolCall(*call) for call in data.get("tool_calls", ())),
         **{key: tuple(map(tuple, data.get(key, ()))) for key in ("logprobs", "extracted")},
+        **{key: tuple(data.get(key, ())) for key in ("messages", "tools")},
     }
     return Reply(**{**data, **lists})
 

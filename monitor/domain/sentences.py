@@ -91,8 +91,10 @@ def what_changed(
 def what(incident: Incident) -> str:
     name, moved, estimate = incident.behavior, incident.moved, incident.estimate
     place = where(incident.group, incident.lies_in)
-    distance, of_reference = incident.distance_lower, incident.of_reference
+    distance, of_reference = incident.distance_lower * (not incident.of_mean), incident.of_reference
     text = what_changed(name, place, moved, estimate, distance, of_reference=of_reference)
+    if incident.of_tools and incident.tools:
+        text = f"{name} changed{place}. {incident.tools[0]}."
     return _OPENINGS.get(incident.kind, "").format(incident.follows) + text
 
 

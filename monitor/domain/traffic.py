@@ -28,7 +28,8 @@ class TooLarge(InputError):
 
 class PostedRow(NamedTuple):
     """A `PostedRow` is one request and its outcome. The prompt has the row's id and tags. A row
-    that was a span has its `trace`."""
+    that was a span has its `trace`. One that has only an id, a side and scores may be for an
+    earlier row, which it then `amends`, and one that says so never is a row itself."""
 
     id: str
     side: Side
@@ -37,12 +38,21 @@ class PostedRow(NamedTuple):
     outcome: Outcome
     unit: str | None = None
     trace: str | None = None
+    amends: Literal["perhaps", "surely"] | None = None
 
     def variant(self, received: float) -> str:
         """Return what tells this row from other rows with the same side and id."""
         if self.trace:
             return self.trace
         return self.prompt.request_key if self.at == received else f"{self.at:.3f}"
+
+
+class LateScores(NamedTuple):
+    """`LateScores` are for the newest row with this id, on each of these sides that has one."""
+
+    id: str
+    sides: Sequence[int]
+    scores: Mapping[str, float]
 
 
 class Unused(NamedTuple):
@@ -209,11 +219,13 @@ def limit_key(mode: Mode) -> str:
 
 
 class Traffic(NamedTuple):
-    """`Traffic` counts `rows` by side and fate, over all epochs. `limit` is the queue's."""
+    """`Traffic` counts `rows` by side and fate, over all epochs. `limit` is the queue's. Of the
+    `scores` that came after their rows, some were `added` and some came too `late`."""
 
     mode: str
     limit: int
     rows: Mapping[str, Mapping[str, int]]
+    scores: Mapping[str, int] = {}
 
     @classmethod
     def of(cls, limits: Mapping[str, float], totals: Mapping[str, float]) -> "Traffic | None":
@@ -223,11 +235,13 @@ class Traffic(NamedTuple):
         for index, side in enumerate(SIDES[: 1 if mode == "shadow" else 2]):
             row = rows[side] = {fate: int(totals.get(total_key(index, fate), 0)) for fate in FATES}
             row["queued"] = row["received"] - row["used"] - row["left_over"]
-        return cls(mode, int(limits[key]), rows)
+        scores = {fate: int(totals.get(f"traffic_scores/{fate}", 0)) for fate in ("added", "late")}
+        return cls(mode, int(limits[key]), rows, scores if any(scores.values()) else {})
 
     def total(self, name: str) -> int:
         return sum(counts[name] for counts in self.rows.values())
 
     def to_json(self) -> dict[str, Any]:
         totals = {name: self.total(name) for name in (*FATES, "queued")}
-        return {"mode": self.mode, **totals, "queue_limit": self.limit, "sides": self.rows}
+        shown = {"mode": self.mode, **totals, "queue_limit": self.limit, "sides": self.rows}
+        return shown | {f"{fate}_scores": count for fate, count in self.scores.items()}

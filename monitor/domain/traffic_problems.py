@@ -4,6 +4,7 @@ These sentences go into alerts and onto public pages, which keep only what comes
 """
 
 import json
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ SOURCE = re.compile("^(reference|candidate|judge|both sides): ")
 _BEFORE, _WAITING = "; before that, ", " waiting"
 _REFUSED = "refused, the last at"
 _LISTED = 5
+_RECENT_SCORES, _FEWEST_LATE, _SCORES_SECONDS = 200, 10, 6 * 3600
 
 
 class Intake(NamedTuple):
@@ -42,6 +44,8 @@ class Intake(NamedTuple):
         taken_at: When a request was last taken.
         mistagged: How rows have lately missed the policy's tags, if they have.
         misspelled: The tags that a side has not spelled rightly since, each as `side/tag`.
+        scores: How many scores have lately come after their rows, the last at `scored_at`. Of
+            those, `late_scores` came after their rows had left the queue.
     """
 
     settled_at: float = 0.0
@@ -53,6 +57,24 @@ class Intake(NamedTuple):
     mistagged_at: float = 0.0
     misspelled: tuple[str, ...] = ()
     taken_at: float = 0.0
+    scores: float = 0.0
+    late_scores: float = 0.0
+    scored_at: float = 0.0
+
+    def with_scores(self, added: int, late: int, now: float) -> "Intake":
+        if not added + late:
+            return self
+        kept = (now - self.scored_at < _SCORES_SECONDS) * math.exp(-(added + late) / _RECENT_SCORES)
+        counts = kept * self.scores + added + late, kept * self.late_scores + late
+        return self._replace(scores=counts[0], late_scores=counts[1], scored_at=now)
+
+    def lateness(self, limit: float, now: float) -> str | None:
+        """Say that over this share of the recent scores have come too late, if so."""
+        many = self.late_scores >= max(limit * self.scores, _FEWEST_LATE)
+        if not many or now - self.scored_at > _SCORES_SECONDS:
+            return None
+        share = f"{self.late_scores / self.scores:.0%} of recent scores"
+        return f"{share} came too late, after their rows had left the queue; raise traffic.settle."
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Intake":

@@ -6,7 +6,7 @@ import json
 import re
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar, copy_context
 from copy import deepcopy
 from dataclasses import fields, is_dataclass, replace
@@ -18,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import functions
 from monitor.config.endpoint import Generation, PythonSpec
+from monitor.domain.episodes import MAX_EPISODE_BYTES, STEP_LIMIT, UNFINISHED
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.messages import (
     Failure,
@@ -31,6 +32,8 @@ from monitor.domain.reasoning import tidy
 from monitor.domain.threads import background_loop, in_thread
 from monitor.endpoints.conversation import conversation, settings_for
 from monitor.isolation.proxies import CallLost, Hosts, ObjectProxy
+from monitor.reading.episodes import episode_in
+from monitor.reading.model import Fields
 from monitor.reading.outcomes import UNRECOGNIZED, count, label, outcome_of, tool_call
 from monitor.reading.replies import answer_of
 
@@ -118,12 +121,14 @@ class _ServedFunction:
 
 
 async def _answer(path: str, function: Any, prompt: Prompt, keywords: dict[str, Any]) -> Outcome:
-    started = time.monotonic()
+    started, asked = time.monotonic(), deepcopy(prompt.messages)  # An agent may add to them.
     result = await _call(partial(function, prompt, **keywords))
     if isinstance(result, BaseException):
         on_exception.get()(result)
+        if STEP_LIMIT.search(kind := type(result).__name__) and "Timeout" not in kind:
+            return Failure("lost", UNFINISHED, _describe(path, result))
         return Failure("lost", "exception", _describe(path, result))
-    return _outcome(result, time.monotonic() - started)
+    return _outcome(result, asked, time.monotonic() - started)
 
 
 def _describe(path: str, error: BaseException) -> str:
@@ -166,9 +171,11 @@ async def _on_function_loop(work: Coroutine[Any, Any, Any]) -> Any:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
-def _outcome(result: Any, seconds: float) -> Outcome:
+def _outcome(result: Any, asked: Sequence[Fields], seconds: float) -> Outcome:
     try:
-        outcome = _parse_result(result)
+        outcome = _parse_result(result, asked)
+    except InputError as error:
+        return Failure("lost", "malformed", f"in the function's result, {error}")
     except ValidationError as error:
         field = error.errors()[0]["loc"][0]
         return Failure("lost", "malformed", f"the function's Reply has a bad `{field}`; correct it")
@@ -179,17 +186,19 @@ def _outcome(result: Any, seconds: float) -> Outcome:
             "lost",
             "malformed",
             f"the function returned this {type(result).__name__}, which is no reply; return text, "
-            "a monitor.Reply, an assistant message or a provider's response",
+            "a monitor.Reply, an assistant message, a provider's response or an episode's messages",
         )
     if isinstance(outcome, Failure):
         return outcome
+    if outcome.messages and len(json.dumps(outcome.messages)) > MAX_EPISODE_BYTES:
+        return Failure("lost", UNFINISHED, f"the episode is over {MAX_EPISODE_BYTES >> 20} MiB")
     sizes = (len(call.arguments) for call in outcome.tool_calls)
     if len(outcome.text) + len(outcome.reasoning or "") + sum(sizes) > MAX_REPLY_CHARS:
         return Failure("lost", "too_large", f"over {MAX_REPLY_CHARS:,} characters")
     return replace(tidy(outcome), latency=seconds)
 
 
-def _parse_result(result: Any) -> Outcome:
+def _parse_result(result: Any, asked: Sequence[Fields]) -> Outcome:
     if isinstance(result, str):
         return Reply(result)
     if isinstance(result, Reply):  # Nothing has checked its fields yet.
@@ -197,15 +206,25 @@ def _parse_result(result: Any) -> Outcome:
         names = {key: label(getattr(result, key)) for key in ("model", "fingerprint", "id")}
         calls = [tool_call(*call) for call in result.tool_calls]
         result = replace(result, text=result.text or "") if calls else result
-        return _REPLY.validate_python(vars(result) | counts | names | {"tool_calls": calls})
+        checked = counts | names | {"tool_calls": calls, "messages": (), "tools": (), "link": None}
+        reply = _REPLY.validate_python(vars(result) | checked)
+        if not isinstance(
+            run := _parse_result(result.messages, asked) if result.messages else reply, Reply
+        ):
+            return run
+        return replace(reply, messages=run.messages, tools=run.tools)
     value = json.loads(json.dumps(result, default=_as_json, skipkeys=True))
-    return outcome_of(answer_of(value)) if isinstance(value, dict | list) else UNRECOGNIZED
+    if not isinstance(value, dict | list):
+        return UNRECOGNIZED
+    return episode_in(value, asked) or outcome_of(answer_of(value))
 
 
 def _as_json(value: Any) -> Any:
     """Return the data in an SDK's object. Anything else, such as a generator, is only named."""
     if hasattr(value, "model_dump"):
         return value.model_dump()
+    if hasattr(value, "tolist"):  # This is a score from NumPy.
+        return value.tolist()
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in fields(value)}
     return dict(value) if isinstance(value, Mapping) else {"class": type(value).__name__}

@@ -128,7 +128,7 @@ def _sensitivity_chart(history: Sequence[Point], behavior: BehaviorStatus) -> Ch
         if behavior.name in (sensitivities := point["sensitivity"] or {}):
             seen.append(point["seen"][behavior.name])
             sizes.append(sensitivities[behavior.name])
-    return charts.sensitivity(seen, sizes, behavior.epsilon)
+    return None if behavior.width else charts.sensitivity(seen, sizes, behavior.epsilon)
 
 
 def recent_scores(

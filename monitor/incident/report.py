@@ -12,6 +12,7 @@ import yaml
 from monitor.diagnosis import contrast
 from monitor.domain import sentences
 from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.episodes import MAX_SHOWN, ToolUse, tool_uses
 from monitor.domain.incidents import MOVED
 from monitor.domain.messages import SIDES, Pair, Reply
 from monitor.domain.status import Epoch
@@ -54,6 +55,7 @@ class Report:
             "traits": list(map(asdict, contrast.traits(pairs))),
             "words": list(map(asdict, contrast.phrases(pairs))),
             "text_pairs": len(pairs),
+            "tools": [use._asdict() for use in _tools(lead)],
             "versions": _versions(lead),
             "settings": self.settings,
             **self.diagnosis,
@@ -107,7 +109,8 @@ def stored_report(
 def _commands(policy: str, epoch: Epoch, behavior: BehaviorStatus, settings: Any) -> str:
     """Return commands that reproduce a scalar's evidence, if retention has kept the whole epoch."""
     export = ["shiftwatch", "export", policy, "--epoch", epoch.number, "--out", "pairs.jsonl"]
-    if behavior.group is not None or behavior.history or behavior.scorer == "failed":
+    special = behavior.width or behavior.scorer in ("failed", "beyond_range", "tool_mix")
+    if behavior.group is not None or behavior.history or special:
         # `replay` has only the overall test, on pairs of replies, so these can only be exported.
         group = [] if behavior.group is None else [f"--group={behavior.group}"]
         return shlex.join(map(str, [*export, "--behavior", behavior.name, *group]))
@@ -147,6 +150,13 @@ def _describe(case: Case) -> dict[str, Any]:
         "tags": list(map(asdict, contrast.tags(case.pairs, behavior.name))),
         "commands": case.commands,
     }
+
+
+def _tools(case: Case) -> Sequence[ToolUse]:
+    if case.record and case.record.incident.tools:
+        return case.record.incident.tools
+    sides = ([pair.outcomes[side] for pair in case.pairs] for side in range(2))
+    return tool_uses(*sides)[:MAX_SHOWN]
 
 
 def _examples(case: Case) -> list[Pair]:

@@ -108,17 +108,17 @@ _BEHAVIOR_GAUGES: dict[str, tuple[str, Callable[[BehaviorStatus], float | None]]
     "shift_acknowledged": ("1 if the shift was acknowledged.", lambda status: status.acknowledged),
     "distance_lower": (
         "Lower bound on the distance.",
-        lambda status: status.evidence.distance_lower,
+        lambda status: status.in_units(status.evidence.distance_lower),
     ),
     "cleared": ("1 if shown to be within tolerance.", lambda status: status.evidence.cleared),
     "tolerance_in_effect": (
         "Epsilon plus recent losses.",
-        lambda status: status.tolerance_in_effect,
+        lambda status: status.in_units(status.tolerance_in_effect),
     ),
-    "epsilon": ("The tolerated distance.", lambda status: status.epsilon),
+    "epsilon": ("The tolerated distance.", lambda status: status.in_units(status.epsilon)),
     "sensitivity": (
         "Smallest change found against a history.",
-        lambda status: status.whole.sensitivity,
+        lambda status: (size := status.whole.sensitivity) and status.in_units(size),
     ),
 }
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import regex
 
+from monitor.domain.episodes import turns_of
 from monitor.domain.examples import (
     call_text,
     extracted_for,
@@ -19,6 +20,7 @@ from monitor.domain.examples import (
 from monitor.domain.excerpts import GAP, Alignment, Extracts, TextRange, excerpts, with_gaps
 from monitor.domain.messages import SIDES, WITHHELD, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import both_ends
+from monitor.pages.steps import Step, side_by_side
 
 PART_CHARS, FULL_CHARS = 420, 20_000
 _ALIKE, _MARKS = 0.45, 10
@@ -43,6 +45,8 @@ class ExampleSide:
     extracted: str | None
     notes: Sequence[str]
     question: str = ""
+    steps: Sequence[Step] = ()
+    link: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ class Example:
 
 def has_text(pair: Pair) -> bool:
     """Return whether the text of the pair's replies is stored."""
-    return not any(isinstance(reply, Reply) and reply.text == WITHHELD for reply in pair.outcomes)
+    replies = (outcome for outcome in pair.outcomes if isinstance(outcome, Reply))
+    return not any(one.text == WITHHELD and not (one.messages or one.link) for one in replies)
 
 
 def example_of(pair: Pair, behavior: str) -> Example | None:
@@ -80,7 +85,9 @@ def example_of(pair: Pair, behavior: str) -> Example | None:
     ]
     question, asked = ("", asked) if pair.candidate_prompt else (asked[0], ["", ""])
     notes = list(map(_notes, pair.outcomes))
-    sides = list(map(ExampleSide, SIDES, words, calls, scores, extracted, notes, asked))
+    steps, links = side_by_side(pair.outcomes), (x.link, y.link)
+    columns = SIDES, words, calls, scores, extracted, notes, asked, steps, links
+    sides = [ExampleSide(*fields) for fields in zip(*columns, strict=True)]
     texts, logged = in_full(pair), pair.prompt.logged
     shown = 3 + bool(logged or pair.candidate_prompt)
     more = len(texts) > shown or any(len(text) > PART_CHARS for _, text in texts)
@@ -106,8 +113,14 @@ def in_full(pair: Pair) -> list[tuple[str, str]]:
         if isinstance(outcome, Reply) and outcome.reasoning:
             texts.append((f"{side}'s reasoning", outcome.reasoning))
         if not (side == "reference" and pair.alone):
-            texts.append((side, f"{words_of(outcome)}\n{_calls(outcome)}".strip()))
+            texts.append((side, _said(outcome)))
     return texts
+
+
+def _said(outcome: Outcome) -> str:
+    if isinstance(outcome, Reply) and len(outcome.messages) > 1:
+        return "\n".join(f"{one['role']}: {message_in_full(one)}" for one in outcome.messages)
+    return f"{words_of(outcome)}\n{_calls(outcome)}".strip()
 
 
 def _turns(prompt: Prompt) -> list[tuple[str, str]]:
@@ -122,6 +135,8 @@ def _notes(outcome: Outcome) -> list[str]:
     if not isinstance(outcome, Reply):
         return []
     notes = [_FINISHES.get(outcome.finish), outcome.retried_losses and "after a retry"]
+    if steps := sum(1 for _ in turns_of(outcome)):
+        notes.append(f"{steps:,} step{'s' * (steps > 1)}")
     return [note for note in notes if isinstance(note, str)]
 
 

@@ -1,6 +1,7 @@
 """This module builds a behavior's scorer, and checks that it fits the rest of the policy."""
 
 from collections.abc import Iterator, Sequence, Set
+from typing import Any
 
 from monitor.betting.prompt_mix import MAX_PROMPTS
 from monitor.config.endpoint import AnthropicSpec, HttpSpec, RemoteSpec
@@ -11,11 +12,15 @@ from monitor.domain.messages import Prompt
 from monitor.domain.text import one_line
 from monitor.isolation.proxies import Hosts
 from monitor.scorers.base import Scorer
+from monitor.scorers.beyond_range import EPSILON, BeyondRange
 from monitor.scorers.health import TokensPerSecond
 from monitor.scorers.hosted import hosted_scorer
 from monitor.scorers.logged import SameCall, Similarity
 from monitor.scorers.provided import Provided
 from monitor.scorers.registry import BUILTIN, scorer_of
+
+MEAN_EPSILON = 0.02
+"""By default, a mean may move by this share of its range."""
 
 
 def build_scorer(
@@ -36,7 +41,8 @@ def build_scorer(
     scorer.limit_to(only)
     # The paper's method uses another scale, on which no default epsilon is known.
     if "epsilon" not in behavior.model_fields_set and file.policy.method != "paper":
-        behavior = behavior.model_copy(update={"epsilon": scorer.default_epsilon()})
+        default = MEAN_EPSILON * behavior.width if behavior.range else scorer.default_epsilon()
+        behavior = behavior.model_copy(update={"epsilon": default})
     if "direction" not in behavior.model_fields_set and file.policy.method != "paper":
         behavior = behavior.model_copy(update={"direction": scorer.usual_direction})
     for key, problem in _misfits(file.policy, behavior, scorer, prompts):
@@ -44,11 +50,27 @@ def build_scorer(
     return scorer, behavior
 
 
+def beyond_range(behavior: Behavior, source: Scorer) -> tuple[Scorer, Behavior]:
+    """Return the behavior that watches the scores beyond a mean's range, on its guarded side."""
+    assert behavior.range
+    low, high = behavior.range
+    scorer = BeyondRange(
+        behavior=behavior.name,
+        source=source,
+        tags=source.tags,
+        low=None if behavior.direction == "up" else low,
+        high=None if behavior.direction == "down" else high,
+    )
+    keys: dict[str, Any] = {"name": f"{behavior.name}_beyond_range", "scorer": "beyond_range"}
+    keys |= {"epsilon": EPSILON, "direction": "up", "severity": behavior.severity}
+    return scorer, Behavior.model_construct(**keys)
+
+
 def _misfits(
     policy: Policy, behavior: Behavior, scorer: Scorer, prompts: Sequence[Prompt]
 ) -> Iterator[tuple[str, str]]:
     """Yield the key and the problem for each way in which a behavior does not fit its policy."""
-    name = behavior.scorer
+    name, has_model = behavior.scorer, any(one.api != "python" for one in policy.live.values())
     if scorer.vector and (behavior.bins or behavior.direction != "any"):
         yield "bins" if behavior.bins else "direction", "does not apply to a vector; remove it"
     if behavior.by and scorer.vector:
@@ -59,9 +81,16 @@ def _misfits(
         yield from _history_misfits(behavior, scorer)
     if name == "embedding" and not (policy.paired or policy.privacy.text_in_store):
         yield "scorer", f"{name} would remember what replies mean, despite `privacy`; use `text`"
-    if isinstance(scorer, Provided) and policy.live:
-        fix = "use it where both sides are `{api: traffic}`, or choose another scorer"
-        yield "scorer", f"{name} reads the scores of posted rows, and a live side has none; {fix}"
+    if behavior.range and (scorer.vector or scorer.of_attempts or scorer.learns()):
+        yield "of", f"{name} has no score whose mean could be bounded; remove this and `range`"
+    if scorer.members and policy.method == "paper":
+        yield "scorer", f"{name} needs the default method; remove `method`"
+    if (scorer.of_episodes or isinstance(scorer, Provided)) and has_model:
+        what = "an agent's messages" if scorer.of_episodes else "scores"
+        fix = "use it where each side is `{api: python}` or `{api: traffic}`"
+        yield "scorer", f"{name} reads {what}, and a model's API gives none; {fix}"
+    if scorer.of_episodes and policy.mode and policy.traffic.rows != "episodes":
+        yield "scorer", f"{name} reads whole episodes; add `rows: episodes` under `traffic`"
     if policy.mode:
         yield from _traffic_misfits(policy, name, scorer)
     if scorer.needs_epsilon and not behavior.epsilon:

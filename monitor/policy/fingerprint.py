@@ -99,7 +99,9 @@ def history_key(
     scoring = behavior.scorer, parts["behaviors"][behavior.name][1], version
     groups = grouping_key(loaded, behavior)
     asking = parts["reference"], parts["candidate"], loaded.prompts_digest
-    return digest([asking, scoring, behavior.bins, groups, *_twin(loaded, behavior)])
+    return digest(
+        [asking, scoring, behavior.range or behavior.bins, groups, *_twin(loaded, behavior)]
+    )
 
 
 def memory_key(loaded: LoadedPolicy, behavior: Behavior) -> str | None:
@@ -162,6 +164,8 @@ def parts_without_spans(loaded: LoadedPolicy) -> dict[str, Any]:
             part.append("numbered topics")
         if groups := policy.groups_of(behavior):
             part.append(list(groups))
+        part += [{"range": behavior.range}] * bool(behavior.range)
+        part += ["episodes"] * (policy.traffic.rows == "episodes")
         parts["behaviors"][behavior.name] = part
     return parts
 

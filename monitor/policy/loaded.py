@@ -18,7 +18,7 @@ from monitor.domain.status import Epoch
 from monitor.domain.text import one_line
 from monitor.endpoints.function import hosted_function
 from monitor.isolation.proxies import Hosts, ObjectProxy
-from monitor.policy.behaviors import build_scorer
+from monitor.policy.behaviors import beyond_range, build_scorer
 from monitor.policy.costs import token_prices
 from monitor.policy.grouping import Grouper
 from monitor.policy.prompt_sets import PromptSet, read_prompts
@@ -64,7 +64,7 @@ class LoadedPolicy:
 
     @property
     def reads_text(self) -> bool:
-        return any(scorer.reads_text for scorer in self.scorers.values())
+        return any(scorer.reads_text or scorer.of_episodes for scorer in self.scorers.values())
 
     def generation(self, side: Side) -> Generation:
         """Return the settings with which a live side is asked."""
@@ -131,6 +131,13 @@ def build_policy(
         behaviors.append(with_epsilon)
         if "epsilon" not in behavior.model_fields_set:
             unset.add(behavior.name)
+    for index, behavior in enumerate(list(behaviors)):
+        if behavior.range:
+            scorer, second = beyond_range(behavior, scorers[behavior.name])
+            if scorers.setdefault(second.name, scorer) is not scorer:
+                problem = f"its mean needs the name {second.name}; rename the behavior that has it"
+                raise document.error(("behaviors", index), problem)
+            behaviors.append(second)
     policy = policy.model_copy(update={"behaviors": tuple(behaviors)})
     for side, spec in policy.live.items():
         require_sendable(document, (side,), spec, policy.generation, prompts)

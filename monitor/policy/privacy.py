@@ -48,6 +48,5 @@ def _withheld(prompt: Prompt) -> Prompt:
 def _bare(outcome: Outcome) -> Outcome:
     if isinstance(outcome, Failure):
         return replace(outcome, detail="")
-    return replace(
-        outcome, text=WITHHELD, reasoning=None, tool_calls=(), logprobs=(), id=None, extracted=()
-    )
+    bare = replace(outcome, text=WITHHELD, reasoning=None, tool_calls=(), logprobs=(), id=None)
+    return replace(bare, extracted=(), messages=())

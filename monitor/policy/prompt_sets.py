@@ -61,6 +61,7 @@ def log_of(source: PromptSource, folder: Path, *, unanswered: bool = False) -> C
     """Read a log. If it would give too many prompts, it is sampled, whatever the policy says."""
     layout, name = log_layout(source.columns, source.encoding), source.path or "the list"
     options = {"every_turn": source.every_turn, "unanswered": unanswered}
+    options["episodes"] = source.episodes
     with ExitStack() as stack:
         files = [
             (stack.enter_context(open_prompts(path, folder, keep_pipe=True)), its_layout)

@@ -18,13 +18,20 @@ from monitor.policy.fingerprint import (
     prompt_set_key,
 )
 from monitor.policy.loaded import LoadedPolicy
+from monitor.scorers.base import Scorer
 from monitor.scorers.preference import Preference
 from monitor.scorers.surface import Length
 
 if TYPE_CHECKING:
     from monitor.betting.policy_test import PolicyTest
 
-_MEASURES = {"latency": "s", "first_token": "s", "tokens_per_second": "tokens/s", "failed": "share"}
+_MEASURES = {
+    "latency": "s",
+    "first_token": "s",
+    "tokens_per_second": "tokens/s",
+    "failed": "share",
+    "steps": "steps",
+}
 
 
 @dataclass(frozen=True)
@@ -72,22 +79,28 @@ def tolerances(
     statuses = {status.name: status for status in behaviors or fresh_behaviors(loaded)}
     return {
         spec.name: replace(
-            spec.tolerance,
-            jitter=scorer.slack(),
-            means=scorer.of_attempts,
-            yes_no=scorer.yes_no(),
+            _tolerance(spec, scorer),
             groups=len(status.groups),
-            group_epsilon=spec.group_epsilon or 0.0,
             history=status.history,
             group_names=tuple(group.name for group in status.groups),
             memory=None if scorer.learns() else status.memory,
-            vectors=scorer.vector,
             later=bool(status.later),
             renewed=loaded.policy.mode == "canary",
         )
         for spec in loaded.policy.behaviors
         for scorer, status in [(loaded.scorers[spec.name], statuses[spec.name])]
     }
+
+
+def _tolerance(spec: Behavior, scorer: Scorer) -> Tolerance:
+    return replace(
+        spec.tolerance,
+        jitter=scorer.slack(),
+        means=scorer.of_attempts or bool(spec.range),
+        yes_no=scorer.yes_no() and not spec.range,
+        vectors=scorer.vector,
+        members=scorer.members,
+    )
 
 
 def fresh_behaviors(loaded: LoadedPolicy) -> list[BehaviorStatus]:
@@ -99,19 +112,20 @@ def fresh_behaviors(loaded: LoadedPolicy) -> list[BehaviorStatus]:
 def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
     policy, scorer = loaded.policy, loaded.scorers[spec.name]
     history, members = history_key(loaded, spec), loaded.groups.get(spec.name, {})
-    clearable = replace(spec.tolerance, means=scorer.of_attempts, history=history).clearable
+    tolerance = replace(_tolerance(spec, scorer), history=history)
+    measure = scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, "")
     return BehaviorStatus(
         spec.name,
         spec.scorer,
-        spec.epsilon,
+        tolerance.epsilon,
         spec.direction,
         Evidence(0, 0.0, 0.0),
         vector=scorer.vector,
         unit="rounds" if scorer.per_round else "replies" if history else "pairs",
         severity=spec.severity,
-        clearable=clearable and not scorer.vector and policy.method == "default",
+        clearable=tolerance.clearable and policy.method == "default",
         groups=tuple(Group(name, len(places)) for name, places in members.items()),
-        group_epsilon=spec.group_epsilon,
+        group_epsilon=tolerance.group_epsilon or None,
         group_metrics=spec.group_metrics,
         grouping=grouping_key(loaded, spec),
         history=history,
@@ -120,5 +134,7 @@ def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
         sight=ScorerRecord(controls=ControlRecord() if isinstance(scorer, Preference) else None),
         definition=definition_key(loaded, spec),
         prompt_set=prompt_set_key(loaded, spec),
-        measure=scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, ""),
+        measure=measure,
+        width=spec.width if spec.range else None,
+        tools={} if scorer.members else None,
     )

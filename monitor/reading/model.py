@@ -55,6 +55,7 @@ class Result:
     id: Any
     content: Any
     name: str | None = None
+    failed: bool = False
 
 
 @dataclass(slots=True)
@@ -101,6 +102,7 @@ class Turn:
     beside: Sequence[Any] = ()
     name: Any = None
     call_id: Any = None
+    failed: bool = False
 
 
 OFFER = "<offer>"

@@ -125,7 +125,7 @@ def _reply(answer: Answer, parts: list[Part]) -> Reply:
         model=label(answer.model),
         fingerprint=label(answer.fingerprint),
         id=label(answer.id),
-        **_tokens(answer.usage),
+        **tokens_in(answer.usage),
     )
     return tidy(reply)
 
@@ -137,7 +137,7 @@ def _logprob(token: tuple[object, Any]) -> tuple[str, float]:
     return well_formed(str(text)), float(value) if is_finite else -100.0
 
 
-def _tokens(usage: Any) -> dict[str, Any]:
+def tokens_in(usage: Any) -> dict[str, Any]:
     """Return the counts in any dialect's usage. Dialects share names, so the fullest sum counts."""
     if not (usage and isinstance(usage, dict)):
         return {}

@@ -118,6 +118,10 @@ def sent_texts(messages: Sequence[Fields]) -> Iterator[str]:
     return (content_text(message.get("content")) for message in messages)
 
 
+def is_stream(items: list[Any]) -> bool:
+    return _dialect_of([decoded(event) for event in items[:_FIRST_EVENTS]]) is not None
+
+
 def _is_whole(answer: Answer) -> bool:
     """Return whether an answer ends as a server's does, and not as a model's JSON might."""
     if isinstance(answer.error, dict):

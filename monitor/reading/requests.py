@@ -48,6 +48,11 @@ class Unreadable(InputError):
     """No dialect recognizes a request, or it is broken. The message says why, and the fix."""
 
 
+class FailedResult(dict[str, Any]):
+    """This is a tool's message that its dialect has marked as an error. The chat API has no key
+    for that, so it is sent and hashed like any other."""
+
+
 @dataclass(frozen=True)
 class Request:
     """A `Request` is a conversation, which may end with its reply.
@@ -283,7 +288,8 @@ class _Writer:
             if not (results := [part for part in run if isinstance(part, Result)]):
                 self._say(number, role, turn, run)
             for result in results:
-                self._answer(result.id, result.name, {"content": self._result(result.content)})
+                fields = {"content": self._result(result.content)}
+                self._answer(result.id, result.name, fields, failed=result.failed or turn.failed)
         if role == "assistant" and not isinstance(parts[-1], Result):
             self.last_turns.append(item)
         else:
@@ -330,7 +336,9 @@ class _Writer:
         elif calls:
             self._write({"role": role, "content": content, "tool_calls": calls})
         elif role == "tool":
-            self._answer(turn.call_id, turn.name, {"content": content or "", **named})
+            self._answer(
+                turn.call_id, turn.name, {"content": content or "", **named}, failed=turn.failed
+            )
         elif content or role != "assistant" or parts == [Text("")]:
             self._write({"role": role, "content": content or "", **named})
         self.waiting |= names
@@ -343,14 +351,15 @@ class _Writer:
         self.waiting.clear()
         self.called.clear()
 
-    def _answer(self, call_id: Any, name: str | None, fields: Message) -> None:
+    def _answer(self, call_id: Any, name: str | None, fields: Message, *, failed: bool) -> None:
         """Add a tool's result. Unless it has the id of a waiting call, it answers the first one of
         that tool, since some tracers record no id or another."""
         while self.waiting and call_id not in self.waiting:
             ids = self.called.get(name)
             call_id = ids.popleft() if ids else next(iter(self.waiting))
         self.waiting.pop(call_id, None)
-        self.messages.append({"role": "tool", **fields, **present({"tool_call_id": call_id})})
+        message = {"role": "tool", **fields, **present({"tool_call_id": call_id})}
+        self.messages.append(FailedResult(message) if failed else message)
 
 
 def _name(name: Any) -> str:

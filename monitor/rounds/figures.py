@@ -9,6 +9,7 @@ import numpy as np
 
 from monitor.domain import sentences
 from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.episodes import path_of
 from monitor.domain.examples import (
     call_text,
     direction_of,
@@ -20,7 +21,7 @@ from monitor.domain.examples import (
 )
 from monitor.domain.excerpts import excerpts
 from monitor.domain.incidents import MOVED, Estimate, Moved
-from monitor.domain.messages import Pair, Reply, Score
+from monitor.domain.messages import SIDES, Pair, Reply, Score
 from monitor.domain.numbers import finite, mean
 from monitor.domain.text import both_ends
 
@@ -34,6 +35,10 @@ class AlertExample(TypedDict):
     expected: list[str]
     logged: NotRequired[str]
     candidate_prompt: NotRequired[str]
+    reference_link: NotRequired[str]
+    candidate_link: NotRequired[str]
+    reference_steps: NotRequired[str]
+    candidate_steps: NotRequired[str]
     reference: str
     candidate: str
     reference_score: Score
@@ -135,6 +140,12 @@ def example(pair: Pair, behavior: BehaviorStatus) -> AlertExample:
         "reference_calls": [call for call, _ in calls if call],
         "candidate_calls": [call for _, call in calls if call],
     }
+    for side, outcome in zip(SIDES, pair.outcomes, strict=True):
+        more = {
+            f"{side}_link": outcome.link,
+            f"{side}_steps": both_ends(path_of(outcome), EXAMPLE_CHARS),
+        }
+        fields.update({key: text for key, text in more.items() if text})  # type: ignore[typeddict-item]
     if pair.candidate_prompt:
         fields["candidate_prompt"] = both_ends(last_turn(pair.candidate_prompt), EXAMPLE_CHARS)
     if logged := pair.prompt.logged:

@@ -123,6 +123,7 @@ def public_settings(policy: Policy) -> dict[str, Any]:
     if policy.mode:
         settings["prompts"] = f"live traffic ({policy.mode})"
         settings["traffic"] = policy.traffic.model_dump(include={"settle", "block"})
+        settings["traffic"] |= policy.traffic.model_dump(include={"rows"}, exclude_defaults=True)
     return {**_public(settings), "alpha": policy.alpha, "seed": policy.seed}
 
 

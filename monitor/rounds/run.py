@@ -139,6 +139,7 @@ class Rounds:
         )
 
     def _plan(self, make_plan: MakePlan) -> Plan | None:
+        self._source.before_plan(self._database, self._now())
         plan = make_plan(self._now())
         if plan and not self._guards_primed:
             self._prime_guards(plan.status)

@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.betting.witnesses.base import TIE
+from monitor.domain.episodes import never_ended
 from monitor.domain.errors import ShiftwatchError, WorkError, explain
 from monitor.domain.messages import Endpoint, Failure, Outcome, Pair, Prompt, Reply, Score
 from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.endpoints.factory import open_endpoint
 from monitor.scorers.base import Sample, Scorer, Scores, blind_order
+from monitor.scorers.beyond_range import BeyondRange
 from monitor.scorers.hosted import HostedScorer, overrides
 
 Calls = list[tuple[Prompt, Outcome]]
@@ -84,6 +86,10 @@ async def score_pairs(
     """
     scored, calls = PairScores(), [] if calls is None else calls
     for name, scorer in scorers.items():
+        if isinstance(scorer, BeyondRange):
+            scored.rows[name], scored.unscored[name] = scored.rows[scorer.behavior], 0
+            scored.scores[name] = scorer.derive(scored.scores[scorer.behavior])
+            continue
         # A scorer that learns needs the memory, and so is left to `remembering.py`.
         rows = [] if scorer.learns() else await _rows_for(name, scorer, pairs)
         if scorer.per_round and rows:
@@ -99,6 +105,7 @@ async def score_pairs(
         unread = {i for i, sample in replies.items() if sample.reply.textless and scorer.reads_text}
         slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
+        flat[list(map(never_ended, outcomes))] = scorer.if_unfinished
         try:
             if samples := [replies[slot] for slot in slots]:
                 flat[slots] = await score_samples(name, scorer, samples, calls, deadline)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from monitor.domain import traffic_problems
+from monitor.domain.examples import message_in_full
 from monitor.domain.messages import SIDES, Failure, Pair, Prompt, Reply, Side, lost_attempts
 from monitor.domain.status import SUM, TIMINGS
 from monitor.domain.traffic import NO_TWIN
@@ -22,11 +23,20 @@ def calls_by_side(sides: Iterable[Side], pairs: Sequence[Pair]) -> dict[str, Cal
 
 
 def tokens_of(prompt: Prompt, reply: Reply) -> tuple[int, int]:
-    """Return the prompt and completion tokens as reported, or else at four characters each."""
+    """Return the prompt and completion tokens as reported, or else at four characters each. Each
+    step of an episode reads all that came before it."""
+    read = length_of(prompt)
     written = len(reply.text) + len(reply.reasoning or "")
     written += sum(len(call.name) + len(call.arguments) for call in reply.tool_calls)
+    if reply.messages:
+        before, read, written = read, 0, 0
+        for message in reply.messages:
+            size = len(message_in_full(message))
+            if message["role"] == "assistant":
+                read, written = read + before, written + size
+            before += size
     return (
-        math.ceil(length_of(prompt) / 4) if reply.prompt_tokens is None else reply.prompt_tokens,
+        math.ceil(read / 4) if reply.prompt_tokens is None else reply.prompt_tokens,
         math.ceil(written / 4) if reply.completion_tokens is None else reply.completion_tokens,
     )
 

@@ -71,6 +71,9 @@ class Scorer(Spec):
     needs_stream: ClassVar[bool] = False  # Both sides must stream their replies.
     reads_text: ClassVar[bool] = True  # A row of traffic that has no text gets no score.
     vector: ClassVar[bool] = False  # A score is an array, whose size `shape` gives.
+    members: ClassVar[bool] = False  # The vector lists ids, whose shares are compared one by one.
+    of_episodes: ClassVar[bool] = False  # Only an agent's episode gets a score.
+    if_unfinished: ClassVar[float] = np.nan  # This is the score of an episode that never ends.
     per_round: ClassVar[bool] = False  # A round gives one observation, however many pairs it has.
     of_attempts: ClassVar[bool] = False  # Requests are scored, and not replies.
     pairwise: ClassVar[bool] = False  # A pair's two replies come in a row, and are compared.
@@ -152,9 +155,9 @@ class Scorer(Spec):
     def gist(self, prompt: Prompt, reply: Reply) -> str | None:
         raise NotImplementedError
 
-    def of_reply(self) -> slice:
-        """Return the coordinates of a vector that do not depend on how its prompt is labelled."""
-        return slice(None)
+    def remembered(self, scores: Scores) -> Scores:
+        """Return vectors as a memory keeps them, without what depends on their prompts' labels."""
+        return scores
 
     def default_epsilon(self) -> float:
         return self.usual_epsilon or (0.02 if self.yes_no() else 0.05)

@@ -33,8 +33,8 @@ class Text(Scorer):
     def shape(self) -> tuple[int, ...]:
         return (SHARED + PER_PROMPT * self.per_prompt,)
 
-    def of_reply(self) -> slice:
-        return slice(SHARED)
+    def remembered(self, scores: Scores) -> Scores:
+        return scores[..., :SHARED]
 
     def score_one(self, prompt: Prompt, reply: Reply) -> Scores:
         # Tracers and servers escape the same arguments differently.
@@ -81,8 +81,8 @@ class Logprobs(Scorer):
     def shape(self) -> tuple[int, ...]:
         return (1 + RANKS + TOKEN_BUCKETS,)
 
-    def of_reply(self) -> slice:
-        return slice(1, None)
+    def remembered(self, scores: Scores) -> Scores:
+        return scores[..., 1:]
 
     def slack(self) -> float:
         return self.jitter

@@ -12,7 +12,9 @@ from pydantic import Field, PrivateAttr
 from monitor.config.endpoint import Generation, LiveSpec, TransformersSpec
 from monitor.config.fields import Count
 from monitor.domain.errors import WorkError
-from monitor.domain.messages import Endpoint, Failure, Outcome, Prompt
+from monitor.domain.examples import message_in_full
+from monitor.domain.messages import Endpoint, Failure, Outcome, Prompt, Reply
+from monitor.domain.text import both_ends
 from monitor.models import hub
 from monitor.scorers.base import Sample, Scorer, Scores
 
@@ -27,6 +29,7 @@ End with a line "Grade: N", where N is a whole number from 1 (meets the rubric l
 to {scale} (meets it most)."""
 
 READ_CHARS = 20_000
+_EPISODE_FACTOR, _SHORTEST_LINE = 4, 50
 _NUMBER = r"-?\d{1,3}(?:[.,]\d{1,3})?"
 _VALUE = (
     rf"(?P<grade>{_NUMBER})(?!\d)[\])}}*_\"'$]{{0,4}}"
@@ -86,6 +89,19 @@ class Judged(Scorer):
         half = self.max_chars // 2
         return text if len(text) <= self.max_chars else f"{text[:half]} […] {text[-half:]}"
 
+    def episode(self, reply: Reply) -> list[str]:
+        """Return a line for every message. If they are too long together, the longest are cut."""
+        lines = [
+            f"{one['role']}{' (error)' * bool(one.get('is_error'))}: {message_in_full(one)}"
+            for one in reply.messages
+        ]
+        limit, room = self.max_chars, _EPISODE_FACTOR * self.max_chars
+        while limit > _SHORTEST_LINE and sum(min(len(line), limit) for line in lines) > room:
+            limit = limit * 3 // 4
+        if len(lines) > (most := room // _SHORTEST_LINE):
+            lines[most // 2 : -most // 2] = [f"[{len(lines) - most:,} more messages]"]
+        return [both_ends(line, limit) for line in lines]
+
 
 class Judge(Judged):
     """The score is the grade, scaled to 0 to 1. The judge sees one reply at a time, and no side."""
@@ -109,6 +125,8 @@ class Judge(Judged):
             record["expected"] = prompt.expected
         if reply.tool_calls:
             record["tool_calls"] = self.clip(json.dumps(reply.tool_calls))
+        if len(reply.messages) > 1:
+            record["episode"] = self.episode(reply)
         text = json.dumps(record, ensure_ascii=False)
         return Prompt.of(_REQUEST.format(rubric=self.rubric, record=text, scale=self.scale))
 

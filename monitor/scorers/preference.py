@@ -60,7 +60,8 @@ class Preference(Judged, YesNo):
             winner = None
             if isinstance(outcome, Reply) and outcome.finish == "stop":
                 winner = read_winner(outcome.text)
-            if winner and (first.text, first.tool_calls) == (second.text, second.tool_calls):
+            said = [(one.text, one.tool_calls, self.episode(one)) for one in (first, second)]
+            if winner and said[0] == said[1]:
                 winner = "tie"  # Naming one of two equal replies only shows a bias for its place.
             scores += _SCORES[winner] if winner else (np.nan, np.nan)
         return np.array(scores)
@@ -75,6 +76,7 @@ class Preference(Judged, YesNo):
             record["expected"] = prompt.labels
         for name, (_, reply) in (("A", first), ("B", second)):
             record[name] = f"{self.clip(reply.text)} {self.clip(calls_text(reply))}".strip()
+            record[name] = self.episode(reply) if len(reply.messages) > 1 else record[name]
         text = json.dumps(record, ensure_ascii=False)
         return Prompt.of(_REQUEST.format(rubric=self.rubric, record=text))
 

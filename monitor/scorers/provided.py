@@ -1,4 +1,4 @@
-"""This scorer passes on a score that came with a row of traffic."""
+"""This scorer passes on a score that came with a row of traffic, or from a function."""
 
 import math
 
@@ -9,7 +9,7 @@ from monitor.scorers.base import Scorer
 
 
 class Provided(Scorer):
-    """The score is the one that was posted with the row. The option `score` gives its name."""
+    """The score is the one that came with the row or the episode. `score` gives its name."""
 
     usual_epsilon = 0.02
     reads_text = False

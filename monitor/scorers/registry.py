@@ -42,6 +42,7 @@ BUILTIN = {
     "latency": "health:Latency",
     "length": "surface:Length",
     "logprobs": "fingerprints:Logprobs",
+    "looped": "episodes:Looped",
     "match": "answers:Match",
     "numeric": "answers:Numeric",
     "preference": "preference:Preference",
@@ -54,15 +55,19 @@ BUILTIN = {
     "rouge": "overlap:Rouge",
     "same_call": "logged:SameCall",
     "similarity": "logged:Similarity",
+    "steps": "episodes:Steps",
     "template_leak": "health:TemplateLeak",
     "text": "fingerprints:Text",
     "tokens_per_second": "health:TokensPerSecond",
     "tool_arguments": "structure:ToolArguments",
     "tool_called": "structure:ToolCalled",
+    "tool_errors": "episodes:ToolErrors",
+    "tool_mix": "episodes:ToolMix",
     "tool_name": "structure:ToolName",
     "toxicity": "neural:Toxicity",
     "truncated": "health:Truncated",
     "unusual": "unusual:Unusual",
+    "used_tool": "episodes:UsedTool",
     "zero_shot": "neural:ZeroShot",
 }
 
@@ -93,6 +98,9 @@ def scorer_of(document: Document, place: Place, behavior: Behavior) -> Scorer:
         given = document.given.get(name)  # The Python API can pass a function itself.
         scorer_class = find_scorer(name, folder) if given is None else as_scorer(given, name)
     known = [*keys_of(scorer_class), *Behavior.model_fields]
+    if {"of", "range"} & (behavior.options.keys() - {*known}):
+        key = "of" if "of" in behavior.options else "range"
+        raise document.error((*place, key), "is for a mean; write `of: mean, range: [LOW, HIGH]`")
     for key in behavior.options:
         if key not in known:
             raise document.error((*place, key), f"unknown key; {suggest(key, known)}")

@@ -19,6 +19,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -27,6 +28,7 @@ from urllib.parse import quote
 
 DEFAULT_URL = "http://127.0.0.1:9464"
 MAX_ROW_BYTES, BATCH_BYTES, BATCH_ROWS = 1 << 20, 1 << 20, 500
+MAX_EPISODE_BYTES = 8 << 20
 FIRST_WAIT, LONGEST_WAIT, QUIET_SECONDS = 0.5, 30.0, 60.0
 # A flush without a timeout gives up on a daemon that fails a few times in a row, or that has taken
 # nothing within ANSWER_SECONDS of the flush's start, nor within PROGRESS_SECONDS of the last batch.
@@ -127,7 +129,9 @@ def encoded(row: Mapping[str, Any]) -> tuple[bytes, bool]:
         why = "the row is over the limit of 1 MiB"
         try:
             text = json.dumps(attempt, ensure_ascii=False, separators=(",", ":"), default=_to_json)
-            if len(line := text.encode(errors="backslashreplace")) <= MAX_ROW_BYTES:
+            turns = attempt.get("messages")  # Only the daemon knows if these are an episode.
+            limit = MAX_EPISODE_BYTES if isinstance(turns, list) and turns[3:] else MAX_ROW_BYTES
+            if len(line := text.encode(errors="backslashreplace")) <= limit:
                 return line, attempt is not row
         except Exception:
             why = "the row cannot be written as JSON"
@@ -138,6 +142,8 @@ def encoded(row: Mapping[str, Any]) -> tuple[bytes, bool]:
 def _to_json(value: Any) -> Any:
     if isinstance(value, type) and hasattr(value, "model_json_schema"):
         return {"type": "json_schema", "name": value.__name__, "schema": value.model_json_schema()}
+    if is_dataclass(value):
+        return vars(value)
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_none=True, warnings=False)
     if isinstance(value, datetime):
@@ -273,15 +279,20 @@ class Sender:
         if os.getpid() in _EXITING:  # Nothing would wait for this row later.
             self._flush_at_exit()
 
+    def score(self, id: str, side: str | None = None, **scores: float | None) -> None:
+        """Add scores to the newest row with this id and side, while the daemon has it queued."""
+        self.send(id=id, side=side, scores=scores, amends=True)
+
     @contextmanager
     def request(self, **fields: Any) -> Iterator[dict[str, Any]]:
-        """Yield a row for the block to put its `reply` or `scores` in, and then send it. An
-        exception is sent as `error`, by its type alone, and then propagates."""
+        """Yield a row for the block to put its `reply`, `scores` or episode's `messages` in, and
+        then send it. An exception is sent as `error`, by its type alone, and then propagates."""
         row = {"at": time.time(), **fields}
         for name in _fields_named(_REQUEST, fields):  # The block may add its reply to the messages.
             with suppress(Exception):
                 row[name] = json.loads(json.dumps(row[name], default=_to_json))
         _OPEN_REQUESTS[key := (os.getpid(), id(row))] = self, row
+        asked = row.get("messages")
         _watch_sigterm()
         try:
             yield row
@@ -290,7 +301,10 @@ class Sender:
             raise
         finally:
             del _OPEN_REQUESTS[key]
-            if all(row.get(name) is None for name in ("reply", "scores", "error")):
+            is_episode = row.get("messages") is not asked
+            if not is_episode and all(
+                row.get(name) is None for name in ("reply", "scores", "error")
+            ):
                 row["error"] = "no reply was recorded"
             self.send(row)
 
@@ -376,6 +390,7 @@ class Sender:
             buffer.changed.wait_for(buffer.is_due, self._interval * linger)
             size, lines = 0, islice(buffer.lines, limit)
             batch = [line for line in lines if (size := size + len(line)) <= BATCH_BYTES]
+            batch = batch or list(islice(buffer.lines, 1))
             buffer.running = bool(batch)
             if not batch:
                 _BUSY.discard(self)

@@ -23,7 +23,14 @@ from monitor.store import actions, bank, fleet, histories, incidents, legacy, ou
 from monitor.store.groups import forget_hashes, read_members
 from monitor.store.incidents import REDEFINED, RESTARTED
 from monitor.store.incidents import REMOVED as REMOVED
-from monitor.store.schema import epochs, metadata, policies, test_states
+from monitor.store.schema import (
+    epochs,
+    metadata,
+    policies,
+    test_states,
+    traffic_scores,
+    traffic_traces,
+)
 
 # Every round runs these, and building a statement costs more than running it.
 _NAME: sa.BindParameter[str] = sa.bindparam("of_policy")
@@ -303,6 +310,8 @@ def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> 
 def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
     if status.traffic:
         queue.discard(connection, status.name)
+        for table in (traffic_traces, traffic_scores):
+            connection.execute(table.delete().filter_by(policy=status.name))
         totals = dict(status.totals)
         for side in range(2):
             received, used = (totals.get(total_key(side, fate), 0) for fate in ("received", "used"))

@@ -229,6 +229,7 @@ def with_replies(
             if any(reply.posted for reply in replies):  # Each posted reply has a separate prompt.
                 room -= sum(len(prompt.text) for prompt in row.pair.prompts)
             room -= sum(len(reply.text) + len(reply.reasoning or "") for reply in replies)
+            room -= sum(len(str(reply.messages)) for reply in replies if reply.messages)
             if room <= 0:
                 break
     return [read.get(row.place, row) for row in rows]

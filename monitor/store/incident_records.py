@@ -73,7 +73,7 @@ def opened(
         behavior.name,
         behavior.group,
         behavior.severity,
-        behavior.epsilon,
+        behavior.in_units(behavior.epsilon),
         behavior.unit,
         bool(behavior.history),
         behavior.vector,
@@ -84,7 +84,9 @@ def opened(
         began_at=began,
         from_start=all_at_hand and all(row.at >= began for row in rows),
         earliest_at=earliest,
-        distance_lower=behavior.evidence.distance_lower,
+        distance_lower=behavior.in_units(behavior.evidence.distance_lower),
+        of_tools=behavior.tools is not None,
+        of_mean=bool(behavior.width),
         examples=evidence.best_examples(behavior, evidence.context(behavior, before), since),
         kind=new_alert.kind,
         follows=new_alert.follows,
@@ -149,7 +151,7 @@ def refined(
         return record
     scores = np.concatenate([record.scores, scores_of(behavior, old.epoch, rows)])
     standing = behavior.standing_of(old.group)
-    distance = behavior.evidence.distance_lower if old.group is None else old.distance_lower
+    distance = behavior.in_units(behavior.evidence.distance_lower) * (old.group is None)
     new = replace(old, standing=standing, distance_lower=max(distance, old.distance_lower))
     new = _with_relapse(new, scores)
     counted = _without_rollbacks(new, scores)

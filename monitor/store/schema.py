@@ -143,6 +143,26 @@ traffic_units = _table_by_policy(
     sqlite_with_rowid=False,
 )
 
+# Each row is a `traces.StoredTrace`.
+traffic_traces = _table_by_policy(
+    "traffic_traces",
+    sa.Column("trace", sa.Text, primary_key=True),
+    sa.Column("due", sa.Double, nullable=False),
+    sa.Column("waiting", sa.Boolean, nullable=False),
+    sa.Column("sealed", sa.Boolean, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Index("ix_traffic_traces_due", "policy", "waiting", "due"),
+)
+
+# These scores came apart from the row that has their `key` among the `traffic_ids`.
+traffic_scores = _table_by_policy(
+    "traffic_scores",
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("batch", sa.BigInteger, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("scores", sa.JSON, nullable=False),
+)
+
 # `members` is a `groups.Members`, as a list.
 groupings = _table_by_policy(
     "groupings",

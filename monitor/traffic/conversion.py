@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from monitor.datasets import exchanges
+from monitor.datasets.episodes import uses_tools
 from monitor.datasets.exchanges import LeftOut, exchange_in, tags_of
 from monitor.datasets.settings import settings_of_body
 from monitor.domain.messages import Failure, Reply
@@ -18,9 +19,10 @@ from monitor.domain.text import one_line
 from monitor.files.layout import Layout, Row
 from monitor.files.numbers import NumberReader, parse_number
 from monitor.files.objects import lookup
+from monitor.reading.episodes import outcomes_in
 from monitor.reading.model import Usage
 from monitor.reading.replies import message_of
-from monitor.reading.requests import split_reply
+from monitor.reading.requests import FailedResult, split_reply
 from monitor.reading.values import decoded, present, wraps_messages
 from monitor.traffic.fields import FIELDS, bare_name, fields_of
 
@@ -154,7 +156,10 @@ class RowConverter:
         heading = self._heading(values, fields)
         rest = {name: cell for name, cell in fields.items() if name not in _HEADING}
         rest |= {name: decoded(rest[name]) for name in rest.keys() & {"messages", "usage"}}
-        if scores := self._scores(row, score_cells):
+        scores, is_episode = self._scores(row, score_cells), uses_tools(values.get("messages"))
+        if "messages" in rest and isinstance(scores, dict):
+            scores = outcomes_in(others) | scores
+        if scores:
             rest["scores"] = scores
         elif row.delimiter:
             rest.pop("scores", None)
@@ -167,7 +172,7 @@ class RowConverter:
         )
         if is_plain and rest.keys() & {"reply", "error", "scores"}:
             return _present(heading | rest)
-        ended = bool(rest.get("error") or "scores" in rest)
+        ended = bool(rest.get("error") or "scores" in rest or is_episode)
         logged = _present(_logged(replace(row, values=values), self.columns, ended=ended))
         if "unit" in fields:  # The row's unit holds even if it is null.
             logged.pop("unit", None)
@@ -220,7 +225,11 @@ def _logged(row: Row, columns: Mapping[str, str], *, ended: bool) -> dict[str, A
         if error or ended:
             return {"error": error}
         raise row.error("has no request; name its `prompt` or `messages` with the column option")
-    fields = {"messages": split_reply(request.messages)[0], "tools": request.tools or None}
+    messages = [
+        one | {"is_error": True} if isinstance(one, FailedResult) else one
+        for one in split_reply(request.messages)[0]
+    ]
+    fields = {"messages": messages, "tools": request.tools or None}
     fields |= settings_of_body(request.settings) | {"unit": request.settings.get("user") or None}
     if not request.tools:
         fields.pop("tool_choice", None)

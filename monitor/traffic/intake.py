@@ -9,13 +9,13 @@ from rapidfuzz import fuzz, process
 from monitor.domain import traffic_problems
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Side
-from monitor.domain.traffic import PostedRow, TooLarge
+from monitor.domain.traffic import LateScores, PostedRow, TooLarge
 from monitor.domain.traffic_problems import Intake
 from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.provided import Provided
 from monitor.store import queue, rounds
 from monitor.store.database import Database
-from monitor.traffic import delays
+from monitor.traffic import amending, delays
 from monitor.traffic.blocks import Clock
 from monitor.traffic.packing import pack
 
@@ -31,24 +31,50 @@ class NoQueue(WorkError):
 class Receipt(NamedTuple):
     accepted: int
     duplicates: int
+    late_scores: int = 0
+
+    def to_json(self) -> dict[str, int]:
+        return {key: n for key, n in self._asdict().items() if n or key != "late_scores"}
+
+
+def queue_of(database: Database, policy: str) -> queue.Queue:
+    with database.read() as connection:
+        if not (stored := queue.read(connection, policy)):
+            raise NoQueue(f"{policy} has not begun yet; try again")
+    return stored
+
+
+def sealing_secret(loaded: LoadedPolicy) -> str | None:
+    """Return the secret that encrypts queued text, if it is private and yet has to be kept."""
+    needed = loaded.live or loaded.reads_text or loaded.policy.traffic.rows == "episodes"
+    if loaded.policy.privacy.text_in_store or not needed:
+        return None
+    if not loaded.queue_secret:
+        raise WorkError(f"{loaded.name} keeps no text in the store, and has no key to seal it")
+    return loaded.queue_secret
 
 
 def take_in(
-    database: Database, loaded: LoadedPolicy, rows: Sequence[PostedRow], now: float
+    database: Database,
+    loaded: LoadedPolicy,
+    rows: Sequence[PostedRow],
+    now: float,
+    scores: Sequence[LateScores] = (),
 ) -> Receipt:
-    """Store all of the rows or none. Raise TooLarge, QueueFull, NoQueue or StoreError."""
-    name, policy = loaded.name, loaded.policy
+    """Store all of the rows and the scores, or none. Raise TooLarge, QueueFull, NoQueue or
+    StoreError."""
+    name, policy, posted = loaded.name, loaded.policy, len(rows)
     if len(rows) > policy.queue_limit:
         problem = f"the queue takes {policy.queue_limit:,} rows in all"
         raise TooLarge(f"{problem}; send smaller requests, or raise `retention.pairs`")
-    with database.read() as connection:
-        stored = queue.read(connection, name)
-    if not stored:
-        raise NoQueue(f"{name} has not begun yet; try again")
-    private, secret = not policy.privacy.text_in_store, None
-    sealed = private and (loaded.live or loaded.reads_text)
-    if sealed and not (secret := loaded.queue_secret):
-        raise WorkError(f"{name} keeps no text in the store, and has no key to seal it")
+    stored, secret = queue_of(database, name), sealing_secret(loaded)
+    private, sealed = not policy.privacy.text_in_store, bool(secret)
+    if any(row.amends for row in rows):
+        with database.read() as connection:
+            rows, more = amending.sort_out(
+                connection, name, stored.key, rows, shadow=bool(loaded.live)
+            )
+        scores = [*scores, *more]
     wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
     wanted = wanted.union(*loaded.groups.values())
     batches = list(pack(rows, stored.key, secret, wanted, now, text=bool(sealed or not private)))
@@ -63,16 +89,18 @@ def take_in(
             intake = intake._replace(settled_at=settled_at)
         if intake.refused_at < now - FORGET_SECONDS:
             intake = intake._replace(refused=0, refusal="")
-        return intake._replace(taken_at=now)
+        return intake._replace(taken_at=now).with_scores(amended["added"], amended["late"], now)
 
     # A retried export of spans would fill the queue with its first parts, and never get further.
     again = not (rows and rows[0].trace)
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
+        amended = amending.amend(connection, name, scores, now)
+        counts.update({f"traffic_scores/{fate}": count for fate, count in amended.items()})
         rounds.add_totals(connection, name, counts)
         rounds.change_intake(connection, name, updated)
     duplicates = sum(count for key, count in counts.items() if key.endswith("/duplicate"))
-    return Receipt(len(rows) - duplicates, duplicates)
+    return Receipt(posted - duplicates, duplicates, amended["late"])
 
 
 def _with_tags(
@@ -125,5 +153,5 @@ def sample_row(loaded: LoadedPolicy) -> dict[str, Any]:
     scores = {scorer.named: 1 for scorer in scorers if isinstance(scorer, Provided)}
     tags = [tag for scorer in scorers for tag in scorer.tags]
     tags += (tag for groups in loaded.groups.values() for tag in groups)
-    row = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
+    row: dict[str, Any] = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
     return row | {key: value for key, value in (("tags", tags[:1]), ("scores", scores)) if value}

@@ -41,20 +41,25 @@ def pack(
     for count, row in enumerate(rows, 1):
         stored = row if text else privacy.without_text(row)
         line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
-        variant = _hash(row.variant(now), key)[:8]
-        names = _hash(row.id, key), row.unit and _hash(row.unit, key)
+        variant = keyed_hash(row.variant(now), key)[:8]
+        names = keyed_hash(row.id, key), row.unit and keyed_hash(row.unit, key)
         side, used_tags = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
         header = RowHeader(0, len(lines), side, row.at, now, *names, used_tags, len(line), variant)
         headers.append(header)
         lines.append(line)
         size += len(line)
         if size >= BATCH_BYTES or len(lines) == BATCH_ROWS or count == len(rows):
-            body = zstd.compress("\n".join(lines).encode(), 1)
-            if secret:
-                nonce = secrets.token_bytes(_NONCE_BYTES)
-                body = nonce + _cipher(secret, key).encrypt(nonce, body, None)
+            body = packed("\n".join(lines).encode(), key, secret)
             yield RowBatch(headers, body, bool(secret))
             headers, lines, size = [], [], 0
+
+
+def packed(data: bytes, key: bytes, secret: str | None) -> bytes:
+    body = zstd.compress(data, 1)
+    if not secret:
+        return body
+    nonce = secrets.token_bytes(_NONCE_BYTES)
+    return nonce + _cipher(secret, key).encrypt(nonce, body, None)
 
 
 def unpack(body: bytes, sealed: bool, key: bytes, secret: str | None) -> list[bytes] | None:
@@ -73,7 +78,7 @@ def read_line(line: bytes) -> tuple[Prompt, Outcome]:
     return Prompt.from_json(prompt), outcome_from_json(outcome)
 
 
-def _hash(name: str, key: bytes) -> str:
+def keyed_hash(name: str, key: bytes) -> str:
     digest = hashlib.blake2b(name.encode(), key=key, digest_size=12).digest()
     return base64.b64encode(digest).decode()
 

@@ -10,21 +10,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 from monitor.datasets.prompts import parse_prompt
 from monitor.datasets.settings import settings_in, settings_of_body
+from monitor.domain.episodes import MAX_EPISODE_BYTES, STEP_LIMIT, UNFINISHED
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt, Reply, Side
 from monitor.domain.text import one_line, well_formed
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.files.layout import Row
 from monitor.files.objects import MAX_DEPTH
-from monitor.reading.model import Answer
+from monitor.reading.episodes import episode_in, episode_of, outcomes_in, scores_in, start_of
+from monitor.reading.model import Answer, Usage
 from monitor.reading.outcomes import outcome_of
-from monitor.reading.replies import answer_of, ending_answer, sent_texts, with_details
+from monitor.reading.replies import answer_of, ending_answer, message_of, sent_texts, with_details
 from monitor.reading.requests import Request, Unreadable, request_of, split_reply, tools_of
-from monitor.reading.values import as_text, first_of
+from monitor.reading.values import as_text, decoded, first_of
 from monitor.traffic.fields import FIELDS, MAX_NAME, fields_of, unix_time
 
 MAX_REQUEST_BYTES = 16 << 20
@@ -32,7 +34,7 @@ MAX_ROW_BYTES = 1 << 20
 MAX_ROWS = 10_000
 MAX_VALUES = 1_500_000
 """The work on a request grows with the number of values in its rows, and not with its bytes."""
-MAX_TAGS, MAX_SCORES = 32, 64
+MAX_TAGS = 32
 FUTURE_SECONDS = 300.0
 _SPACE, _DECODER = re.compile(r"[ \t\r\n\ufeff]*"), json.JSONDecoder()
 _EARLIEST = 946_684_800  # This is the year 2000.
@@ -59,7 +61,12 @@ class _Pickled(Sequence[PostedRow]):
 
 
 def read_posted(
-    body: bytes, sides: Sequence[Side], now: float, left_out: list[str] | None = None
+    body: bytes,
+    sides: Sequence[Side],
+    now: float,
+    left_out: list[str] | None = None,
+    *,
+    episodes: bool = False,
 ) -> Sequence[PostedRow]:
     """Parse JSON Lines or a JSON list, for the `sides` that take traffic. Raise InputError.
 
@@ -71,12 +78,12 @@ def read_posted(
 
     def rows() -> Iterator[PostedRow]:
         total = taken = unreadable = 0
-        for place, value in _values(body):
+        for place, value in _values(body, MAX_EPISODE_BYTES if episodes else MAX_ROW_BYTES):
             row, size = _row(place, value)
             if (total := total + size) > MAX_VALUES:
                 raise TooLarge(f"a request's rows take {MAX_VALUES:,} values; send smaller ones")
             try:
-                yield _posted(row, sides, now)
+                yield _posted(row, sides, now, episodes)
                 taken += 1
             except Unreadable as error:
                 reasons.append(f"{place}: {error}")
@@ -91,7 +98,8 @@ class _Window:
     """A window decodes only the part of a body that is being read, since one emoji would make the
     whole text four times as large. `at` is the position in `text`."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, limit: int) -> None:
+        self.limit = limit
         self._body, self._decoder = io.BytesIO(body), codecs.getincrementaldecoder("utf-8")()
         self.text, self.at, self.line, self.ended = "", 0, 1, False
 
@@ -102,9 +110,9 @@ class _Window:
             end = _SPACE.match(self.text, end).end()  # type: ignore[union-attr]
             self.line += self.text.count("\n", self.at, end)
             self.at = end
-            if self.ended or len(self.text) - end > MAX_ROW_BYTES:
+            if self.ended or len(self.text) - end > self.limit:
                 return self.text[end : end + 1]
-            piece = self._body.read(MAX_ROW_BYTES)
+            piece = self._body.read(self.limit)
             self.text, self.at, end, self.ended = self.text[end:], 0, 0, not piece
             try:
                 self.text += self._decoder.decode(piece, self.ended)
@@ -113,9 +121,9 @@ class _Window:
                 raise InputError(f"line {line}: is not UTF-8; send it as that") from None
 
 
-def _values(body: bytes) -> Iterator[tuple[str, Any]]:
+def _values(body: bytes, limit: int) -> Iterator[tuple[str, Any]]:
     """Yield each row's place and JSON. Parsing one at a time never holds the interpreter long."""
-    window = _Window(body)
+    window = _Window(body, limit)
     is_list = window.move(0) == "["
     mark = window.move(window.at + is_list)
     for number in range(1, MAX_ROWS + 2):
@@ -128,7 +136,7 @@ def _values(body: bytes) -> Iterator[tuple[str, Any]]:
         place = f"row {number}" + f" (line {window.line})" * (not is_list and window.line != number)
         if number > MAX_ROWS:
             raise TooLarge(f"{place}: a request takes {MAX_ROWS:,} rows; send smaller ones")
-        value, end = _value(place, window.text, window.at, ended=window.ended)
+        value, end = _value(place, window.text, window.at, limit, ended=window.ended)
         yield place, value
         mark = window.move(end)
         if is_list and mark not in (",", "]"):
@@ -137,27 +145,29 @@ def _values(body: bytes) -> Iterator[tuple[str, Any]]:
             mark = window.move(window.at + 1)
 
 
-def _value(place: str, text: str, start: int, *, ended: bool) -> tuple[Any, int]:
+def _value(place: str, text: str, start: int, limit: int, *, ended: bool) -> tuple[Any, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
         end = len(text) if error.msg.startswith("Unterminated") and not ended else error.pos
-        if end - start <= MAX_ROW_BYTES:
+        if end - start <= limit:
             problem = f"is not JSON ({error.msg.removesuffix(' at').lower()})"
             raise InputError(f"{place}: {problem}; send JSON Lines or a JSON list") from None
     except RecursionError:
         raise InputError(f"{place}: {_TOO_DEEP}") from None
     except ValueError:
         raise InputError(f"{place}: has a number with too many digits; put it in quotes") from None
-    if 4 * (end - start) > MAX_ROW_BYTES and len(text[start:end].encode()) > MAX_ROW_BYTES:
+    if 4 * (end - start) > limit and len(text[start:end].encode()) > limit:
         fix = "send it without its text, and with an `error`, for leaving it out favors a side"
-        raise TooLarge(f"{place}: is over the limit of {MAX_ROW_BYTES >> 20} MiB; {fix}")
+        raise TooLarge(f"{place}: is over the limit of {limit >> 20} MiB; {fix}")
     return value, end
 
 
-def parse_posted(place: str, value: Any, sides: Sequence[Side], now: float) -> PostedRow:
+def parse_posted(
+    place: str, value: Any, sides: Sequence[Side], now: float, *, episodes: bool = False
+) -> PostedRow:
     """Parse one row. Its time is `now` if, and only if, it has no `at`."""
-    return _posted(_row(place, value)[0], sides, now)
+    return _posted(_row(place, value)[0], sides, now, episodes)
 
 
 def _row(place: str, value: Any) -> tuple[Row, int]:
@@ -181,7 +191,7 @@ def _row(place: str, value: Any) -> tuple[Row, int]:
     raise InputError(f"{place}: {_TOO_DEEP}")
 
 
-def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
+def _posted(row: Row, sides: Sequence[Side], now: float, episodes: bool) -> PostedRow:
     with row.naming_place():
         if not (name := _name(row.values, "id")):
             raise InputError("has no `id`; give each request its own, so that it counts once")
@@ -191,21 +201,69 @@ def _posted(row: Row, sides: Sequence[Side], now: float) -> PostedRow:
         unit = _name(row.values, "unit")
         if row.values.get("prompt") and row.values.get("messages"):
             raise InputError("has both prompt and messages; keep one")
+    amends: Literal["perhaps", "surely"] | None = None
+    if "scores" in row.values and row.values.keys() <= {"id", "side", "scores"}:
+        amends = "surely" if row.others.get("amends") is True else "perhaps"
     request, answer = _request(row), None
     if not request and len(sides) == 1 and "error" not in row.values:
         request_of(first_of(row.others, "request", "body"))  # It is unreadable, if it is there.
-    if request and "reply" not in row.values and (answer := ending_answer(request)):
-        sent = split_reply(request.messages)[0]
-    else:
+    if episodes and not amends:
+        with row.naming_place():
+            request, outcome = _episode(row, request)
         sent = request.messages if request else []
+    else:
+        if request and "reply" not in row.values and (answer := ending_answer(request)):
+            sent = split_reply(request.messages)[0]
+        else:
+            sent = request.messages if request else []
+        with row.naming_place():
+            outcome = _outcome(row.values, request, answer)
     if len(sides) == 1 and request and (obstacle := request.obstacle(ends_with_reply=bool(answer))):
         raise Unreadable(f"the request has {obstacle}, so the candidate cannot be asked")
-    with row.naming_place():
-        outcome = _outcome(row.values, request, answer)
     prompt = _prompt(row, name, request and replace(request, messages=sent))
-    if len(sides) == 1 and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
+    is_asked = len(sides) == 1 and not (amends == "surely" or (amends and episodes))
+    if is_asked and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
         raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
-    return PostedRow(name, side, at, prompt, outcome, unit)
+    return PostedRow(name, side, at, prompt, outcome, unit, amends=amends)
+
+
+def _episode(row: Row, request: Request | None) -> tuple[Request | None, Outcome]:
+    """Return a row's task and its episode. That is its `reply` if this is a list of messages, and
+    otherwise its messages from their first assistant's turn on, with any reply at their end."""
+    values = {
+        **row.values,
+        "scores": outcomes_in(row.others) | scores_in(row.values.get("scores", {})),
+    }
+    messages = request.messages if request else []
+    listed = decoded(values.get("reply"))
+    episode = episode_in(listed, messages) if isinstance(listed, list) else None
+    whole, last = request, _outcome(values, request, None)
+    if request and not (episode and (len(listed) > 1 or row.others.get("whole"))):
+        start, episode = start_of(messages), None
+        unknown_at = request.unknown_at if (request.unknown_at or 0) < start else None
+        request = replace(request, messages=messages[:start], last_turns=(), unknown_at=unknown_at)
+    if isinstance(last, Failure) and (values.get("error") or not episode):
+        ran_on = last.reason == "reported" and STEP_LIMIT.search(last.detail)
+        return request, replace(last, reason=UNFINISHED) if ran_on else last
+    if not episode:
+        whole = whole or Request([])
+        if isinstance(last, Reply) and not last.textless:
+            whole = replace(whole, messages=[*messages, message_of(last)], last_turns=())
+        elif start_of(messages) == len(messages) and "scores" in row.values:
+            return request, last
+        episode = episode_of(whole)
+    if isinstance(episode, Failure):
+        return request, episode
+    if isinstance(last, Failure):  # A row's `finish` may say so.
+        return request, last if values.get("finish") else replace(
+            episode, provided=values["scores"]
+        )
+    details = {
+        key: getattr(last, key) or getattr(episode, key) for key in ("model", *Usage._fields)
+    }
+    details["finish"] = episode.finish if last.finish == "stop" else last.finish
+    details["unknown_finish"] = last.unknown_finish and episode.unknown_finish
+    return request, replace(episode, provided=values["scores"], id=None, logprobs=(), **details)
 
 
 def _name(values: Mapping[str, Any], key: str) -> str | None:
@@ -251,7 +309,7 @@ def _request(row: Row) -> Request | None:
 
 
 def _outcome(values: Mapping[str, Any], request: Request | None, ending: Answer | None) -> Outcome:
-    scores = _scores(values.get("scores", {}))
+    scores = scores_in(values.get("scores", {}))
     if error := values.get("error"):
         detail = error.get("message", error) if isinstance(error, dict) else error
         return Failure("lost", "reported", one_line(str(detail)))
@@ -267,16 +325,6 @@ def _outcome(values: Mapping[str, Any], request: Request | None, ending: Answer 
         return outcome
     # The row has an id for itself, and no scorer of traffic reads log-probabilities.
     return replace(outcome, provided=scores, id=None, logprobs=())
-
-
-def _scores(scores: Any) -> dict[str, float]:
-    if not isinstance(scores, dict) or len(scores) > MAX_SCORES:
-        raise InputError(f'scores must name up to {MAX_SCORES} numbers, like {{"thumbs": 1}}')
-    for name, score in scores.items():
-        if not (score is None or (isinstance(score, int | float) and abs(score) < 1e300)):
-            fix = "write true or false, a number below 1e300, or null if it is missing"
-            raise InputError(f"the score {one_line(name, 40)!r} is no number; {fix}")
-    return {well_formed(name): float(score) for name, score in scores.items() if score is not None}
 
 
 def _prompt(row: Row, name: str, request: Request | None) -> Prompt:

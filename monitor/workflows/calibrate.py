@@ -1,5 +1,6 @@
 """`calibrate` proposes tolerances from a change that the user calls harmless."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
@@ -89,6 +90,15 @@ def propose(
         if tolerance.jitter and len(paired):
             jitter = propose_jitter(paired)
             results[name] = {"epsilon": tolerance.epsilon, "jitter": jitter, "pairs": len(paired)}
+        elif tolerance.range and len(paired) > 1:
+            gaps = np.diff(paired.clip(*tolerance.range))[:, 0]
+            most = abs(gaps.mean()) + 2 * gaps.std(ddof=1) / math.sqrt(len(gaps))
+            least = (tolerance.range[1] - tolerance.range[0]) / 100
+            results[name] = {
+                "epsilon": float(f"{max(1.25 * most, least):.2g}"),
+                "of": "mean",
+                "pairs": len(gaps),
+            }
         elif paired.ndim == 2:
             share = alpha / 2 if name in groups else alpha
             try:

@@ -5,12 +5,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.datasets.export import only_attempted, origin, posted_columns, stored_row
+from monitor.datasets.export import (
+    episode_columns,
+    only_attempted,
+    origin,
+    posted_columns,
+    stored_row,
+)
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.errors import InputError, suggest
 from monitor.domain.status import Epoch
 from monitor.incident.evidence import behavior_of
-from monitor.store import views
+from monitor.store import incidents, views
 
 
 def exported_rows(
@@ -26,6 +32,8 @@ def exported_rows(
     with_origin = bool(status.totals.get("follow_up_pairs") or status.limits.get("follow_up"))
     with_origin |= bool(status.traffic and status.traffic.mode == "canary")
     posted = any(key.startswith("traffic_rows/") for key in status.totals)
+    settings = incidents.settings(connection, name, epoch.number)
+    episodes = settings["candidate"]["api"] == "python" or "rows" in settings.get("traffic", {})
     for stored in views.all_pairs(connection, name, epoch.number):
         pair = stored.pair
         if tested and group is not None:
@@ -34,6 +42,7 @@ def exported_rows(
             wanted = tested in pair.scores if tested else not only_attempted(pair, of_failures)
         if wanted:
             row = stored_row(stored.position, stored.at, pair, behavior)
+            row |= episode_columns(pair) if episodes and not behavior else {}
             row |= posted_columns(pair) if posted else {}
             yield row | (origin(pair, tested, group) if with_origin else {})
 

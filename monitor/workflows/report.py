@@ -2,13 +2,14 @@
 
 import asyncio
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from monitor.betting.shift_test import ShiftTest
+from monitor.betting.shift_test import MemberShiftTest, ShiftTest
 from monitor.betting.size import size_of, size_of_all
 from monitor.betting.state import Array
 from monitor.config.policy import Diagnosis
@@ -47,7 +48,9 @@ def replayed_report(
 ) -> Report:
     """Test a file in the order `asked` for, and return its report. `name` is the scorer's, and
     `flags` are for display."""
-    tested = replay_file(file, scorer, partial(ShiftTest, epsilon, direction=direction), asked)
+    new_test: Callable[[], ShiftTest] = partial(ShiftTest, epsilon, direction=direction)
+    new_test = partial(MemberShiftTest, epsilon) if scorer and scorer.members else new_test
+    tested = replay_file(file, scorer, new_test, asked)
     result, evidence, shuffled = tested.result, tested.result.evidence, tested.order == "shuffled"
     order = range(result.pairs) if tested.sequence is None else tested.sequence
     shown = range(min(result.pairs, MAX_PAIRS))  # Once shuffled, any pairs are as good as the next.

@@ -80,7 +80,8 @@ def as_json(spans, **around):
 def as_protobuf(spans, **around):
     def ids(plain_span):
         return {
-            key: b64encode(bytes.fromhex(plain_span[key])).decode() for key in ("traceId", "spanId")
+            key: b64encode(bytes.fromhex(plain_span.get(key, ""))).decode()
+            for key in ("traceId", "spanId", "parentSpanId")
         }
 
     whole = export([plain_span | ids(plain_span) for plain_span in spans], **around)

@@ -82,7 +82,8 @@ class Feed(Stage):
         return cls(daemon.daemon.database, loaded, now=time.time())
 
     def post(self, posted):
-        parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now)
+        episodes = self.loaded.policy.traffic.rows == "episodes"
+        parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now, episodes=episodes)
         return take_in(self.database, self.loaded, parsed, self.now)
 
     def rounds(self, count=2):

@@ -15,7 +15,11 @@ class HistoryTest:
     def __init__(
         self, settings: StreamSettings, history: History, forecasts: Forecasts | None = None
     ) -> None:
-        pace = SPARSE_PACE if settings.tolerance.means else OVERALL_PACE
+        pace = (
+            SPARSE_PACE
+            if settings.tolerance.means and not settings.tolerance.range
+            else OVERALL_PACE
+        )
         self.bets = HistoryBets(settings, history, np.zeros(1, int), pace, forecasts)
         self._history = history
         self.state, self.restore = self.bets.state, self.bets.restore

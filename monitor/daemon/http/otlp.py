@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -18,12 +19,15 @@ from monitor.domain.traffic import TooLarge
 from monitor.policy.loaded import LoadedPolicy
 from monitor.store.database import StoreError
 from monitor.store.queue import QueueFull
+from monitor.traffic.inflating import open_body
 from monitor.traffic.intake import NoQueue, take_in
-from monitor.traffic.spans import wire
-from monitor.traffic.spans.calls import call_of
+from monitor.traffic.spans import evaluations, wire
+from monitor.traffic.spans.calls import ModelCall, call_of
+from monitor.traffic.spans.episodes import Episodes
 from monitor.traffic.spans.limits import LIMITS, MAX_SENT_BYTES, SMALL, Limits
 from monitor.traffic.spans.repeats import TracedCalls
-from monitor.traffic.spans.rows import SpanRows
+from monitor.traffic.spans.rows import SpanRows, late_scores
+from monitor.traffic.spans.span import Span
 
 log = structlog.get_logger(__name__)
 
@@ -91,7 +95,8 @@ class OtlpRoutes:
             if len(names) == 1:
                 limiter.require_room(names[0])
             async with limiter.body(request, MAX_SENT_BYTES) as body:
-                job = partial(self._store, policies, body, media_type, time.time())
+                store = self._store_logs if request.url.path.endswith("/logs") else self._store
+                job = partial(store, policies, body, media_type, time.time())
                 # Nothing is stored before an export is known to be within the limits.
                 try:
                     outcomes = await limiter.work(partial(job, SMALL))
@@ -124,14 +129,17 @@ class OtlpRoutes:
     ) -> dict[str, _ExportOutcome]:
         """Store an export in parts, so that one which is larger than a queue gets further each time
         that it is sent. One policy's full queue does not stop the others."""
-        export = wire.Export(body.data, media_type, body.encoding, limits)
+        whole = [loaded for loaded in policies if loaded.policy.traffic.rows == "episodes"]
+        export = wire.Export(body.data, media_type, body.encoding, limits, traces=bool(whole))
         oversized = dict.fromkeys(range(export.oversized), wire.OVERSIZED)
         outcomes = {loaded.name: _ExportOutcome({**oversized}) for loaded in policies}
         count = 0
         for part in export.parts():
             calls = list(map(call_of, part))
             for loaded in policies:
-                if not (outcome := outcomes[loaded.name]).failure:
+                if loaded.policy.traffic.rows == "episodes":
+                    self._store_others(loaded, calls, [], now, outcomes[loaded.name])
+                elif not (outcome := outcomes[loaded.name]).failure:
                     earlier = self._traced[loaded.name]
                     rows = SpanRows(calls, loaded.policy, loaded.reads_text, now, earlier)
                     self._store_part(loaded, rows, export.oversized + count, now, outcome)
@@ -140,10 +148,68 @@ class OtlpRoutes:
             del part, calls  # Otherwise they would stay in memory while the next part is read.
             if all(outcome.failure for outcome in outcomes.values()):
                 break
+        for part in export.other_parts():
+            for loaded in policies:
+                self._store_others(loaded, [], part, now, outcomes[loaded.name])
+        for loaded in whole:
+            self._close_traces(loaded, now, outcomes[loaded.name])
         for name, outcome in outcomes.items():
-            if count and not (outcome.refused or outcome.warnings or name in self._had_rows):
+            waits = any(loaded.name == name for loaded in whole)
+            if (
+                count
+                and not waits
+                and not (outcome.refused or outcome.warnings or name in self._had_rows)
+            ):
                 outcome.warnings[_NO_MATCH] = count
         return outcomes
+
+    def _store_logs(
+        self,
+        policies: Sequence[LoadedPolicy],
+        body: RequestBody,
+        media_type: str,
+        now: float,
+        _: Limits,
+    ) -> dict[str, _ExportOutcome]:
+        data = open_body(body.data, body.encoding, evaluations.MAX_LOGS_BYTES).read()
+        spans = evaluations.in_logs(data, is_json=media_type == wire.JSON)
+        outcomes = {loaded.name: _ExportOutcome({}) for loaded in policies}
+        for loaded in policies if spans else ():
+            self._store_others(loaded, [], spans, now, outcomes[loaded.name])
+        return outcomes
+
+    def _store_others(
+        self,
+        loaded: LoadedPolicy,
+        calls: Sequence[ModelCall],
+        spans: Sequence[Span],
+        now: float,
+        outcome: _ExportOutcome,
+    ) -> None:
+        """Store what makes no row by itself: the parts of episodes, and evaluations."""
+        database = self._daemon.database
+        with self._noting_failure(loaded, outcome):
+            if loaded.policy.traffic.rows == "episodes" and not outcome.failure:
+                episodes = Episodes(database, loaded, now)
+                episodes.add(calls, spans, self._traced[loaded.name])
+                outcome.warnings += episodes.refused
+            elif not outcome.failure and (scores := list(late_scores(spans, loaded.policy))):
+                take_in(database, loaded, [], now, scores)
+
+    def _close_traces(self, loaded: LoadedPolicy, now: float, outcome: _ExportOutcome) -> None:
+        with self._noting_failure(loaded, outcome):
+            episodes = Episodes(self._daemon.database, loaded, now)
+            episodes.close_due()
+            outcome.refused |= {-n: why for n, why in enumerate(episodes.refused.elements(), 1)}
+            outcome.warnings += episodes.warnings
+
+    @contextmanager
+    def _noting_failure(self, loaded: LoadedPolicy, outcome: _ExportOutcome) -> Iterator[None]:
+        try:
+            with self._limiter.filling(loaded.name):
+                yield
+        except (QueueFull, NoQueue, TooLarge) as error:
+            outcome.failure = error.with_traceback(None)  # Its frames hold the rows.
 
     def _store_part(
         self, loaded: LoadedPolicy, rows: SpanRows, first: int, now: float, outcome: _ExportOutcome
@@ -153,11 +219,8 @@ class OtlpRoutes:
         if not rows.posted:
             return
         self._had_rows.add(loaded.name)
-        try:
-            with self._limiter.filling(loaded.name):
-                take_in(self._daemon.database, loaded, rows.posted, now)
-        except (QueueFull, NoQueue, TooLarge) as error:
-            outcome.failure = error.with_traceback(None)  # Its frames hold the rows.
+        with self._noting_failure(loaded, outcome):
+            take_in(self._daemon.database, loaded, rows.posted, now)
 
     def _report(self, policy: str, outcome: _ExportOutcome) -> None:
         """Log the outcome, since Python's exporter does not show the operator our answer."""

@@ -53,6 +53,8 @@ class Api:
             Route(f"{policy}/traffic", traffic, methods=["POST"]),
             Route(f"{policy}/v1/traces", spans, methods=["POST"]),
             Route("/v1/traces", spans, methods=["POST"]),
+            Route(f"{policy}/v1/logs", spans, methods=["POST"]),
+            Route("/v1/logs", spans, methods=["POST"]),
             Route("/sign-in", self._access.sign_in),
             Route("/metrics", self.metrics),
             Route("/-/healthy", self.healthy),

@@ -180,7 +180,8 @@ async def post_traffic(
     def store() -> Receipt:
         with limiter.filling(loaded.name):
             data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
-            rows = read_posted(data, loaded.policy.posted, now, left_out)
+            episodes = loaded.policy.traffic.rows == "episodes"
+            rows = read_posted(data, loaded.policy.posted, now, left_out, episodes=episodes)
             return take_in(daemon.database, loaded, rows, now)
 
     with limiter.refusing(loaded.name):
@@ -189,9 +190,9 @@ async def post_traffic(
             now = time.time()
             receipt = await limiter.work(store)
     if not left_out:
-        return JSONResponse(receipt._asdict(), 202)
+        return JSONResponse(receipt.to_json(), 202)
     limiter.count_refusal("bad_row", left_out[0], loaded.name)
-    return JSONResponse(receipt._asdict() | {"left_out": len(left_out), "reason": left_out[0]}, 202)
+    return JSONResponse(receipt.to_json() | {"left_out": len(left_out), "reason": left_out[0]}, 202)
 
 
 def addressed_policy(

@@ -39,7 +39,8 @@ class Anthropic(Dialect):
             case {"type": "tool_use"}:
                 return Call(value.get("id"), value["name"], value.get("input") or {})
             case {"type": "tool_result"}:
-                return Result(value["tool_use_id"], value.get("content", ""))
+                failed = bool(value.get("is_error"))
+                return Result(value["tool_use_id"], value.get("content", ""), failed=failed)
             case {"type": "image", "source": {"type": "url", "url": str(url)}}:
                 return Attachment.at(url)
             case {"type": "image", "source": {"media_type": kind, "data": data}}:

@@ -46,7 +46,7 @@ class Bedrock(Dialect):
             case {"toolResult": result}:
                 blocks = result["content"]
                 content = [Text(as_text(one["json"])) if "json" in one else one for one in blocks]
-                return Result(result["toolUseId"], content)
+                return Result(result["toolUseId"], content, failed=result.get("status") == "error")
             case {"reasoningContent": thought}:
                 return Text(thought.get("reasoningText", thought).get("text", ""), "thought")
             case {"citationsContent": cited}:

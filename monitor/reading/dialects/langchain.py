@@ -58,7 +58,8 @@ class LangChain(Dialect):
         calls = calls or more.get("tool_calls") or list(filter(None, [more.get("function_call")]))
         beside = [*map(call_in, calls), *_texts(more)]
         names = message.get("name"), message.get("tool_call_id")
-        return Turn(message["role"], message.get("content"), beside, *names)
+        failed = message.get("status") == "error"
+        return Turn(message["role"], message.get("content"), beside, *names, failed)
 
     def response(self, body: Fields) -> Answer | None:
         match fields := body.get("kwargs", {}) if "lc" in body else body:

@@ -58,7 +58,8 @@ class Chat(Dialect):
         if refusal := content_text(value.get("refusal")):
             beside.append(Text(refusal, "refusal"))
         content = content or (value.get("audio") or {}).get("transcript") or content
-        return Turn(role, content, beside, value.get("name"), value.get("tool_call_id"))
+        failed = bool(value.get("is_error")) or value.get("status") == "error"
+        return Turn(role, content, beside, value.get("name"), value.get("tool_call_id"), failed)
 
     def tools(self, value: Fields) -> list[Fields]:
         """Return the function, or nothing for a provider's built-in tool such as web search."""

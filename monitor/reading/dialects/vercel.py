@@ -134,12 +134,13 @@ def _call(value: Fields) -> Call:
 
 
 def _result(value: Fields) -> Result:
+    failed = bool(first_of(value, "errorText", "error", "isError"))
     match output := first_of(value, "output", "result", "errorText", "error"):
         case {"type": "content", "value": list(parts)}:
             return Result(value["toolCallId"], parts)
-        case {"type": "text" | "json" | "error-text" | "error-json", "value": inner}:
-            output = inner
-    return Result(value["toolCallId"], as_text(output))
+        case {"type": "text" | "json" | "error-text" | "error-json" as kind, "value": inner}:
+            output, failed = inner, kind.startswith("error")
+    return Result(value["toolCallId"], as_text(output), failed=failed)
 
 
 def _attachment(data: str, kind: str) -> Attachment:

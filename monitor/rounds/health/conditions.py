@@ -83,7 +83,8 @@ def _drop_rate(health: Health, status: PolicyStatus, firing: bool) -> dict[Alert
     for behavior in status.epoch.behaviors:
         lasting = firing or behavior.lossy_rounds >= LASTING_ROUNDS
         if lasting and behavior.losses > scale * behavior.epsilon > 0:
-            raised = f"from {behavior.epsilon:g} to {behavior.tolerance_in_effect:.2g}"
+            shares = behavior.epsilon, float(f"{behavior.tolerance_in_effect:.2g}")
+            raised = "from {:g} to {:g}".format(*map(behavior.in_units, shares))
             return {"drop_rate": f"losses{why} raise the tolerance of {behavior.name} {raised}."}
     return {}
 

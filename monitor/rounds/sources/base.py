@@ -22,6 +22,7 @@ from monitor.rounds.records import Asked, Drawn, Plan
 from monitor.rounds.sides import Sides
 from monitor.store.bank import BankEntry
 from monitor.store.baselines import Baseline
+from monitor.store.database import Database
 
 
 class Supply(NamedTuple):
@@ -132,7 +133,12 @@ class Source(ABC):
         return None
 
     def why_unscored(self, behavior: str, pairs: Sequence[Pair]) -> str:
+        if self.scorers[behavior].of_episodes:
+            return f"{behavior} gets no episodes; have each function return its list of messages"
         return f"the scorer of {behavior} gave no score: `check --probe` shows what is missing"
+
+    def before_plan(self, database: Database, now: float) -> None:  # noqa: B027
+        """Bring what the source has stored up to date, in transactions apart from the plan's."""
 
     def untested(self, connection: sa.Connection) -> float | None:
         """Return the share of prompts that the next rounds cannot draw, or None if they can draw

@@ -7,6 +7,7 @@ pairs, and in shadow mode asks the candidate for the other half of each.
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 
@@ -16,8 +17,9 @@ from rapidfuzz import fuzz
 
 from monitor.config.document import Place
 from monitor.domain import traffic_problems
-from monitor.domain.messages import Failure, Outcome, Pair, Prompt, Reply
-from monitor.domain.status import PolicyStatus
+from monitor.domain.messages import SIDES, Failure, Outcome, Pair, Prompt, Reply
+from monitor.domain.status import AlertKind, PolicyStatus
+from monitor.domain.trace_links import trace_link
 from monitor.domain.traffic import NO_TWIN, QueueChange, RowHeader, Selection
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import Asked, Drawn, Plan
@@ -25,13 +27,15 @@ from monitor.rounds.scoring import Calls
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.rounds.sources.base import Source, Supply
 from monitor.scorers.provided import Provided
-from monitor.store import outbox, queue
+from monitor.store import late_scores, outbox, queue
+from monitor.store.database import Database
 from monitor.traffic import matching, packing
 from monitor.traffic.blocks import Clock
 from monitor.traffic.choosing import Capacity, QueueSnapshot, choose
 from monitor.traffic.consuming import consume
 from monitor.traffic.intake import sample_row
 from monitor.traffic.matching import MatchedRows
+from monitor.traffic.spans.episodes import Episodes
 from monitor.traffic.turns import TurnCounter
 from monitor.traffic.views import Views
 
@@ -89,6 +93,16 @@ class TrafficSource(Source):
         stream = selection.stream
         young = not (selection.pairs or selection.why) and stream and stream.young_at == now
         return Supply(idle="warming_up" if young else None, selection=selection)
+
+    def before_plan(self, database: Database, now: float) -> None:
+        if self._policy.traffic.rows == "episodes":
+            with suppress(queue.QueueFull):  # This round makes room.
+                Episodes(database, self._loaded, now).close_due()
+
+    def conditions(self, connection: sa.Connection, status: PolicyStatus) -> dict[AlertKind, str]:
+        limit = self._policy.health.drop_rate / (1 + ("drop_rate" in status.firing))
+        late = status.vitals.intake.lateness(limit, status.last_round_at or 0.0)
+        return {"drop_rate": late} if late else {}
 
     def drain(
         self, connection: sa.Connection, status: PolicyStatus, now: float
@@ -170,7 +184,9 @@ class TrafficSource(Source):
         otlp = self._policy.traffic.otlp
         for index, scorer in enumerate(self.scorers.values()):
             if otlp and isinstance(scorer, Provided) and scorer.named not in otlp.scores:
-                fix = f"add {scorer.named} to traffic.otlp.scores"
+                fix = (
+                    f"add {scorer.named} to traffic.otlp.scores, unless evaluation events bring it"
+                )
                 yield ("behaviors", index, "scorer"), f"gets no score from spans; {fix}"
         if self._policy.traffic.settle < 10:
             yield (
@@ -215,6 +231,16 @@ class TrafficSource(Source):
         for number, body, sealed in queue.bodies(connection, self.name, wanted) if wanted else ():
             if lines := packing.unpack(body, sealed, key, self._loaded.queue_secret):
                 rows |= {row: packing.read_line(lines[row.slot]) for row in wanted[number]}
+        for header, scores in late_scores.of_rows(connection, self.name, rows).items():
+            if isinstance(reply := rows[header][1], Reply):
+                rows[header] = (
+                    rows[header][0],
+                    replace(reply, provided={**(reply.provided or {}), **scores}),
+                )
+        if template := self._policy.traffic.link:
+            for header, (prompt, outcome) in rows.items():
+                link = trace_link(template, prompt.id or "", SIDES[header.side])
+                rows[header] = prompt, replace(outcome, link=link)
         return rows
 
     def _pair(self, match: MatchedRows, rows: Rows, views: Views) -> Pair:

@@ -91,7 +91,7 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
             learner = Remembering(behavior, scorer, saved, plan.mixes[name], history)
             rows[name], scores = learner.score(pairs)
         elif isinstance(memory := test.memory_of(name), ReplyMemory):
-            scores = scores[..., scorer.of_reply()]
+            scores = scorer.remembered(scores)
             note_frequencies(name, memory, pairs, rows[name], scores[:, 1])
         feeds = _feeds(behavior, [pairs[row] for row in rows[name]])
         findings[name], trace = test.feed(name, scores, feeds, _open_tests(behavior), plan.period)

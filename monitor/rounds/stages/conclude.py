@@ -9,7 +9,7 @@ from numpy.random import default_rng
 from monitor.config.policy import Privacy
 from monitor.domain.alerts import Alert
 from monitor.domain.errors import ShiftwatchError, WorkerLost
-from monitor.domain.messages import SIDES, digest
+from monitor.domain.messages import SIDES, Pair, digest
 from monitor.domain.status import Epoch, RoundFailure, Spend
 from monitor.domain.versions import Versions, model_of, version_of
 from monitor.policy.privacy import redact
@@ -101,7 +101,7 @@ def _with_versions(shift: Shift, versions: Versions) -> Shift:
 def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
     behavior, incident = shift.behavior.for_alarm(), shift.record.incident
     newest = [row.pair for row in shift.since[-_COMPARED_PAIRS:]]
-    shown = (row.pair for row in shift.examples if not row.pair.textless)
+    shown = (row.pair for row in shift.examples if _can_be_shown(row.pair))
     evidence = {
         **{key: value for key, value in behavior.to_json().items() if key not in _NOT_EVIDENCE},
         **figures.describe(behavior, newest, before=[row.pair for row in shift.before]),
@@ -114,6 +114,10 @@ def _alert(policy: str, epoch: Epoch, shift: Shift, now: float) -> Alert:
     identity = digest([of_behavior, incident.number])
     alert = Alert(identity, "shift", policy, epoch.number, behavior.name, "", now, evidence)
     return replace(alert, severity=behavior.severity).with_incident(incident)
+
+
+def _can_be_shown(pair: Pair) -> bool:
+    return not pair.textless or any(outcome.link for outcome in pair.outcomes)
 
 
 def abandon(

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from monitor.domain import lifecycle
 from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.episodes import MAX_SHOWN, is_episode, tool_uses
 from monitor.domain.groups import Alarm
 from monitor.domain.lifecycle import NewAlert
 from monitor.rounds.records import Plan
@@ -17,6 +18,8 @@ from monitor.store.conclusion import RoundBets
 from monitor.store.database import Database
 from monitor.store.incidents import IncidentRecord
 from monitor.store.views import StoredPair
+
+_EPISODES = 200
 
 
 class Shift(NamedTuple):
@@ -111,4 +114,13 @@ def _new_shift(
     rows, start = [*before, *since], (epoch.number, record.incident.start)
     onset = sum(row.place <= start for row in rows)
     context = evidence.context(focused, rows[:onset])
+    if any(is_episode(outcome) for row in new_pairs for outcome in row.pair.outcomes):
+        old, new = (
+            [row.pair for row in evidence.with_replies(connection, name, part[-_EPISODES:])]
+            for part in (context if behavior.history else rows[onset:], rows[onset:])
+        )
+        uses = tool_uses(
+            (pair.outcomes[pair.alone] for pair in old), (pair.candidate for pair in new)
+        )
+        record = replace(record, incident=replace(incident, tools=tuple(uses[:MAX_SHOWN])))
     return Shift(behavior, since, context, rows[onset:], examples, record)

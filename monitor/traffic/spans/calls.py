@@ -57,6 +57,20 @@ def is_call(span: Span) -> bool:
     )
 
 
+def _kind(span: Span) -> str:
+    return str(first_of(span.attributes, *_KIND_KEYS, "traceloop.span.kind") or "").lower()
+
+
+def is_tool(span: Span) -> bool:
+    named = "gen_ai.tool.name" in span.attributes and not _kind(span)
+    return named or _kind(span) in ("tool", "execute_tool")
+
+
+def is_agent(span: Span) -> bool:
+    kinds = "agent", "chain", "workflow", "invoke_agent", "invoke_workflow"
+    return _kind(span) in kinds or "gen_ai.agent.name" in span.attributes
+
+
 def call_of(span: Span) -> ModelCall:
     request, reply, outcome, logged = dict[str, Any](), _metadata(span), None, None
     request_problem, reply_problem = None, DAMAGED if span.damaged else None
@@ -87,7 +101,7 @@ def call_of(span: Span) -> ModelCall:
     )
     if size + _size(said) > MAX_ROW_BYTES:
         reply_problem = reply_problem or f"the reply takes the row over the limit of {_LIMIT}"
-    failure = _failure(span, reply["finish"])
+    failure = failure_of(span, reply["finish"])
     return ModelCall(span, request, request_problem, reply, failure, reply_problem, outcome)
 
 
@@ -156,7 +170,7 @@ def _metadata(span: Span) -> dict[str, Any]:
     }
 
 
-def _failure(span: Span, finish: Any) -> str | None:
+def failure_of(span: Span, finish: Any = None) -> str | None:
     """Return the failure that a span reports, but not its message, which may quote the request."""
     if kind := span.attributes.get("error.type"):
         return str(kind)

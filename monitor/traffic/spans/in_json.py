@@ -31,7 +31,7 @@ from monitor.traffic.spans.span import (
     EncodedPiece,
     Span,
     SpanGroup,
-    may_hold_messages,
+    is_read,
 )
 
 _NOT_JSON = "the body is not JSON, or is cut short; check the exporter's protocol"
@@ -104,7 +104,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
     if isinstance(listed := fields.get("events"), list):
         counter.count(len(listed))
         for event in listed:
-            if may_hold_messages(name := str(_field(event, "name"))):
+            if is_read(name := str(_field(event, "name"))):
                 events.append((name, _attributes(event, counter)))
     return Span(
         trace_id=str(fields.get("traceId") or "").lower(),
@@ -118,6 +118,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         events=events,
         damaged=counter.damaged or fields.get("droppedAttributesCount") not in (None, 0, "0"),
         lost_events=fields.get("droppedEventsCount") not in (None, 0, "0"),
+        message=str(_field(fields.get("status"), "message") or ""),
     )
 
 

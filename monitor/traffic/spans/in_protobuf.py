@@ -25,7 +25,7 @@ from monitor.traffic.spans.span import (
     EncodedPiece,
     Span,
     SpanGroup,
-    may_hold_messages,
+    is_read,
 )
 
 _VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
@@ -106,7 +106,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         part = _parsed("Span", data[start:end], counter)
         counter.count(len(part.events) + len(part.links))
         attributes |= read(part.attributes)
-        useful = (event for event in part.events if may_hold_messages(event.name))
+        useful = (event for event in part.events if is_read(event.name))
         events += [(event.name, read(event.attributes)) for event in useful]
         for name in ("attributes", "events", "links"):
             part.ClearField(name)
@@ -123,6 +123,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         events=events,
         damaged=counter.damaged or bool(merged.dropped_attributes_count),
         lost_events=bool(merged.dropped_events_count),
+        message=merged.status.message,
     )
 
 

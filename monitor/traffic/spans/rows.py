@@ -2,17 +2,21 @@
 choice of rows must not depend on replies. Whatever is wrong with a reply makes it lost."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from monitor.config.otlp import as_text, default_otlp
+from monitor.config.otlp import Otlp, as_text, default_otlp
 from monitor.config.policy import Policy
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES, WITHHELD, Reply, Side
-from monitor.domain.traffic import PostedRow
+from monitor.domain.traffic import LateScores, PostedRow
+from monitor.reading.episodes import MAX_SCORES
 from monitor.traffic.fields import MAX_NAME, OTHER_NAMES, fields_of, labels_in
 from monitor.traffic.posted import MAX_TAGS, parse_posted
+from monitor.traffic.spans import evaluations
 from monitor.traffic.spans.calls import BAD_REPLY, BAD_REQUEST, ModelCall
 from monitor.traffic.spans.repeats import TracedCalls
 from monitor.traffic.spans.span import Attributes, Span
@@ -41,9 +45,9 @@ class SpanRows:
         policy: Policy,
         reads_text: bool,
         now: float,
-        earlier: TracedCalls,
+        earlier: TracedCalls | None,
     ) -> None:
-        self._keys = policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
+        self._keys, self._episodes = keys_of(policy), policy.traffic.rows == "episodes"
         self._sides, self._mode = policy.posted, policy.mode
         self._reads_text, self._now = reads_text, now
         self.refused: dict[int, str] = {}
@@ -54,12 +58,14 @@ class SpanRows:
         for index, call in sorted(
             enumerate(calls), key=lambda pair: (not pair[1].request, -pair[0])
         ):
-            if self._wanted(call.span) and not earlier.repeats(call, self._side_value(call.span)):
+            if self._wanted(call.span) and not (
+                earlier and earlier.repeats(call, self._side_value(call.span))
+            ):
                 try:
                     by_index[index] = self._rows(call)
                 except InputError as error:
                     self.refused[index] = str(error)
-                if by_index.get(index):
+                if earlier and by_index.get(index):
                     earlier.add(call, self._side_value(call.span))
         self.posted = [row for index in sorted(by_index) for row in by_index[index]]
         self.refused = dict(sorted(self.refused.items()))
@@ -76,6 +82,8 @@ class SpanRows:
         usual = self._usual_fields(span)
         if not (sides := self._sides_of(span, usual, lost)):
             return []
+        if self._episodes and len(sides) > 1:  # On both sides, a score for that would cancel out.
+            call = call._replace(failure="the episode has failed, and its side is not known")
         tags = [tag for name in self._keys.tags for tag in _texts(span.find(name))]
         if not self._keys.tags and (usual_tags := usual.get("tags")):
             usual_tags = usual_tags[:MAX_TAGS] if isinstance(usual_tags, list) else usual_tags
@@ -115,9 +123,12 @@ class SpanRows:
         if not span.start:
             raise InputError("the span has no start time; give it one")
         if name := self._keys.id:
-            if not (call_id := _named("id", name, span, usual)):
+            if call_id := _named("id", name, span, usual):
+                return call_id
+            if not (self._episodes and span.damaged):  # Only its root may have had the id.
                 raise _lacking("id", name)
-            return call_id
+        if self._episodes:
+            return span.trace_id
         if not (span.trace_id and span.span_id):
             raise InputError("the span has no trace id or no span id; give it both")
         return f"{span.trace_id}-{span.span_id}"
@@ -139,6 +150,7 @@ class SpanRows:
         error, request = call.failure or warning, call.request
         # Even a missing reply is named, or else an assistant's last message would be taken for it.
         reply = {"reply": WITHHELD, **call.reply, "scores": self._scores(call.span)}
+        reply |= {"whole": True} if self._episodes else {}
         posted = None if error else self._try_parse(row | request | reply)
         if not posted and request and not self._try_parse(row | request | {"error": BAD_REPLY}):
             # This raises if the fault is in the row's labels.
@@ -152,12 +164,14 @@ class SpanRows:
             posted = self._parse(row | request | {"error": call.failure or warning})
         elif self._reads_text:
             warning = request_problem or (None if "reply" in call.reply else NO_CONTENT)
+        if call.reply.get("textless") and isinstance(posted.outcome, Reply):
+            posted = posted._replace(outcome=replace(posted.outcome, text=WITHHELD))
         if warning and not call.failure:
             self.warnings[warning] += 1
         return posted
 
     def _parse(self, row: dict[str, Any]) -> PostedRow:
-        return parse_posted("the span", row, self._sides, self._now)
+        return parse_posted("the span", row, self._sides, self._now, episodes=self._episodes)
 
     def _try_parse(self, row: dict[str, Any]) -> PostedRow | None:
         """Return the row, or None. The error is not passed on, since it may quote a message."""
@@ -167,12 +181,37 @@ class SpanRows:
 
     def _scores(self, span: Span) -> dict[str, float]:
         """Return the scores. One that is not a number is missing, and so counts as lost."""
-        scores = {}
+        scores = dict(
+            islice(evaluations.scores_of(span.events).items(), MAX_SCORES - len(self._keys.scores))
+        )
         for name, attribute in self._keys.scores.items():
             with suppress(TypeError, ValueError, OverflowError):
                 if abs(score := float(span.find(attribute))) < 1e300:
                     scores[name] = score
         return scores
+
+
+def keys_of(policy: Policy) -> Otlp:
+    return policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
+
+
+def labels_of(span: Span, keys: Otlp) -> dict[str, Any]:
+    """Return all of a span's attributes that make it a row, with those that it has inherited."""
+    labels: dict[str, Any] = {}
+    for attributes in (*reversed(span.inherited), span.attributes):
+        labels |= _labels(attributes)
+    names = [keys.side_attribute, keys.id, *(keys.unit or ()), *keys.tags, *keys.where]
+    found = {name: span.find(name) for name in (*names, *keys.scores.values(), "span_name") if name}
+    return labels | {name: value for name, value in found.items() if value is not None}
+
+
+def late_scores(spans: Iterable[Span], policy: Policy) -> Iterator[LateScores]:
+    """Yield the scores of spans that are no calls, for the call that each is about."""
+    for span in spans:
+        if scores := evaluations.scores_of(span.events):
+            named = (name := keys_of(policy).id) and as_text(span.find(name))
+            call = span.parent_id if span.start else span.span_id
+            yield LateScores(named or f"{span.trace_id}-{call}", range(len(policy.posted)), scores)
 
 
 def _labels(attributes: Attributes) -> dict[str, Any]:

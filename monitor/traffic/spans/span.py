@@ -33,7 +33,7 @@ class EncodedPiece(NamedTuple):
 
 class Span(NamedTuple):
     """A span's `start` is in Unix seconds, or 0. It has `inherited` the attributes of its scope and
-    then of its resource, and keeps only the `events` that may hold messages. It is `damaged` if the
+    then of its resource, and keeps only the `events` that are read. It is `damaged` if the
     sender discarded attributes, or if they could not be read."""
 
     trace_id: str
@@ -47,6 +47,15 @@ class Span(NamedTuple):
     events: Sequence[tuple[str, Attributes]]
     damaged: bool
     lost_events: bool
+    message: str = ""
+
+    @property
+    def error(self) -> str:
+        """Return the words that name its error. They may quote a user, and so are never stored."""
+        kinds = (event.get("exception.type") for _, event in self.events)
+        return " ".join(
+            map(str, filter(None, [self.attributes.get("error.type"), *kinds, self.message[:200]]))
+        )
 
     def find(self, name: str) -> Any:
         """Return the value that a policy means by an attribute's name, or None. A parent span is
@@ -69,5 +78,5 @@ def _within(attributes: Attributes, name: str) -> Any:
     return None
 
 
-def may_hold_messages(event: str) -> bool:
-    return event.startswith("gen_ai.") and not event.endswith(".chunk")
+def is_read(event: str) -> bool:
+    return event == "exception" or (event.startswith("gen_ai.") and not event.endswith(".chunk"))

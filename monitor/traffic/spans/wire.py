@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from monitor.domain.traffic import TooLarge
 from monitor.traffic.inflating import open_body, skip
 from monitor.traffic.spans import in_json, in_protobuf
-from monitor.traffic.spans.calls import is_call
+from monitor.traffic.spans.calls import is_call, is_tool
+from monitor.traffic.spans.evaluations import EVENT
 from monitor.traffic.spans.limits import (
     LIMITS,
     MAX_HEAD_BYTES,
@@ -49,11 +50,19 @@ class _CallPlace(NamedTuple):
 
 class Export:
     """An export is read twice, and is never held whole. The first reading checks all of it, notes
-    where its calls are, and counts the `oversized` spans. It raises TooLarge or InputError."""
+    where its calls are, and counts the `oversized` spans. It raises TooLarge or InputError. With
+    `traces`, it also notes the other spans that an episode needs."""
 
     def __init__(
-        self, body: bytes, media_type: str, encoding: str = "identity", limits: Limits = LIMITS
+        self,
+        body: bytes,
+        media_type: str,
+        encoding: str = "identity",
+        limits: Limits = LIMITS,
+        *,
+        traces: bool = False,
     ) -> None:
+        self._traces, self._others = traces, list[_CallPlace]()
         self._open = lambda: open_body(body, encoding, limits.size)
         self._format = in_json if media_type == JSON else in_protobuf
         self._budget, self._calls, self.oversized = ExportCounter(limits), list[_CallPlace](), 0
@@ -66,10 +75,12 @@ class Export:
                 self._scan_head(group, data)
             else:
                 self._scan_span(group, offset, data)
-        if self.oversized and not self._calls:
+        if self.oversized and not (self._calls or self._others):
             raise TooLarge(OVERSIZED)
         # A policy looks into the resource and the scope again for each call.
-        self._budget.spend(sum(_inherited_cost(call.scope) for call in self._calls) // 4)
+        self._budget.spend(
+            sum(_inherited_cost(call.scope) for call in self._calls + self._others) // 4
+        )
 
     def parts(self) -> Iterator[list[Span]]:
         """Yield the calls, a few hundred at a time. Each part is in the order of their starts, so
@@ -77,6 +88,10 @@ class Export:
         another library may have traced them with it."""
         for has_text in (True, False):
             yield from self._parts([call for call in self._calls if call.has_text == has_text])
+
+    def other_parts(self) -> Iterator[list[Span]]:
+        """Yield the spans that are no calls, and yet have evaluations or belong to an episode."""
+        return self._parts(self._others)
 
     def _parts(self, calls: list[_CallPlace]) -> Iterator[list[Span]]:
         file, part, size, values = self._open(), list[Span](), 0, 0
@@ -112,8 +127,14 @@ class Export:
             return
         values = counter.values + counter.nested * wanted
         self._budget.spend(values + counter.steps, calls=wanted)
+        events = {name for name, _ in span.events}
+        of_episode = not span.parent_id or span.failed or is_tool(span)
+        if not wanted and (EVENT in events or (self._traces and of_episode)):
+            self._others.append(_CallPlace(scope, offset, len(data), values, False))
         if wanted:
-            has_text = bool(span.events) or any(map(_REQUEST_KEY.search, span.attributes))
+            has_text = bool(events - {EVENT, "exception"}) or any(
+                map(_REQUEST_KEY.search, span.attributes)
+            )
             self._calls.append(_CallPlace(scope, offset, len(data), values, has_text))
 
     def _scan_head(self, group: SpanGroup, data: bytes | None) -> None:

@@ -15,6 +15,7 @@ from typing import Literal
 from monitor.config.endpoint import PastSpec
 from monitor.config.policy import Behavior
 from monitor.domain.behavior import BehaviorStatus
+from monitor.domain.evidence import Tolerance
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources import source_of
 from monitor.scorers.base import Scorer
@@ -124,21 +125,22 @@ def _reaches(loaded: LoadedPolicy, behavior: Behavior, banked: int | None) -> It
     scorer = loaded.scorers[behavior.name]
     prompts = sum(map(scorer.applies_to, loaded.prompts))
     tests = len(loaded.scorers) * (2 if behavior.by else 1)
-    for size, shift in zip(SIZES, _shifts(scorer, behavior.epsilon), strict=True):
-        test = _Test(loaded, behavior, behavior.epsilon, prompts, tests, False)
+    tolerance = behavior.tolerance
+    for size, shift in zip(SIZES, _shifts(scorer, tolerance), strict=True):
+        test = _Test(loaded, behavior, tolerance.epsilon, prompts, tests, False)
         yield test.reach(size, shift, banked)
-    if behavior.group_epsilon and (groups := loaded.groups.get(behavior.name)):
+    if tolerance.group_epsilon and (groups := loaded.groups.get(behavior.name)):
         usual = median(map(len, groups.values()))
-        test = _Test(loaded, behavior, behavior.group_epsilon, usual, tests * len(groups), True)
+        test = _Test(loaded, behavior, tolerance.group_epsilon, usual, tests * len(groups), True)
         for size, part in zip(SIZES, (0.15, 0.3, 0.7), strict=True):
             yield test.reach(size, test.epsilon + part * (1 - test.epsilon), banked)
 
 
-def _shifts(scorer: Scorer, epsilon: float) -> list[float]:
+def _shifts(scorer: Scorer, tolerance: Tolerance) -> list[float]:
     """Return a small, a medium and a large shift. For a rate they grow with its tolerance, since
     that says how rare its bad scores are."""
-    margins = [0.1, 0.2, 0.4]
-    if scorer.yes_no() or scorer.of_attempts:
+    margins, epsilon = [0.1, 0.2, 0.4], tolerance.epsilon
+    if scorer.yes_no() or scorer.of_attempts or tolerance.range:
         steps = zip((1, 4, 14), (0.05, 0.15, 0.4), strict=True)
         margins = [min(times * (epsilon or 1), most) for times, most in steps]
     return [epsilon + min(margin, margin * 2 * (1 - epsilon)) for margin in margins]
@@ -161,7 +163,12 @@ class _Test:
         policy, source = self.loaded.policy, source_of(self.loaded)
         scorer, shift = self.loaded.scorers[self.behavior.name], round(shift, 4)
         usual, daily = self._usual(scorer, shift), source.daily_pairs()
-        named = size, shift, self.in_group, usual if scorer.yes_no() else None
+        named = (
+            size,
+            round(shift * self.behavior.width, 8),
+            self.in_group,
+            usual if scorer.yes_no() else None,
+        )
         if daily < 1:
             return Reach(*named, None, None, beyond="budget")
         share = self.prompts / len(self.loaded.prompts)
@@ -191,8 +198,8 @@ class _Test:
         half of epsilon, up to 2%, and any other yes/no score 10%. A score that is not yes/no is
         taken to shift about its median, where that is hardest to see."""
         if scorer.of_attempts or (scorer.yes_no() and scorer.flags_faults):
-            return min(self.behavior.epsilon / 2, 0.02, (1 - shift) / 2)
-        return min(0.1 if scorer.yes_no() else 1, (1 - shift) / 2)
+            return min(self.behavior.tolerance.epsilon / 2, 0.02, (1 - shift) / 2)
+        return min(0.1 if scorer.yes_no() or self.behavior.range else 1, (1 - shift) / 2)
 
     def _gain(self, scorer: Scorer, usual: float, shift: float, slack: float) -> float:
         paired, margin = self.loaded.policy.paired, shift - self.epsilon - slack
@@ -202,7 +209,7 @@ class _Test:
                 margin * (1 / (1 + self.epsilon) if paired else 13 / (1 + 13 * level))
             )
         gain = divergence(usual + shift, usual, self.epsilon + slack, paired=paired)
-        learning = 1.0 if scorer.yes_no() else 2.0 if scorer.vector else 0.9
+        learning = 1.0 if scorer.yes_no() or scorer.members else 2.0 if scorer.vector else 0.9
         return (
             min(gain, _MOST_RARE_GAIN if scorer.learns() and not paired else _MOST_GAIN) / learning
         )

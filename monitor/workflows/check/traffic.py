@@ -38,8 +38,10 @@ def notes(loaded: LoadedPolicy) -> Iterator[str]:
     for behavior in policy.behaviors if policy.method == "default" else ():
         if not loaded.scorers[behavior.name].per_round:
             alpha = policy.alpha / len(policy.behaviors) / (2 if behavior.by else 1)
-            shifts = ((n, power.detectable(n, behavior.epsilon, alpha)) for n in _SIZES)
-            if reach := [f"{shift:.2g} in {n:,} pairs" for n, shift in shifts if shift]:
+            shifts = ((n, power.detectable(n, behavior.tolerance.epsilon, alpha)) for n in _SIZES)
+            if reach := [
+                f"{shift * behavior.width:.2g} in {n:,} pairs" for n, shift in shifts if shift
+            ]:
                 yield f"{behavior.name} finds any shift from about {', and from '.join(reach)}."
 
 

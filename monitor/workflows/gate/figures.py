@@ -17,13 +17,16 @@ from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.tolerances import tolerances
 from monitor.rounds.tally import paid_calls
 from monitor.scorers.base import Scorer
+from monitor.scorers.episodes import UsedTool
 from monitor.scorers.logged import SameCall, Similarity
 from monitor.workflows.check.preflight import prompt_warnings
 from monitor.workflows.gate.findings import BehaviorVerdict, Outcome, Spent
+from monitor.workflows.gate.hidden_means import hidden_mean
 from monitor.workflows.gate.pairs import GatePairs
 from monitor.workflows.gate.rounds import GateResult
 from monitor.workflows.gate.verdict import GateVerdict
 
+_LISTED = 20
 _PROBE = "`shiftwatch check --probe` shows its replies"
 
 
@@ -36,6 +39,26 @@ def verdict_of(loaded: LoadedPolicy, result: GateResult, collected: GatePairs) -
         name = behavior.name
         behaviors[name] = _behavior(behavior, given[name], policy.alpha, collected.scores[name])
         warnings += _warnings(behaviors[name], scorers[name])
+    reason = result.reason
+    for spec in policy.behaviors:
+        found, scorer = behaviors[spec.name], scorers[spec.name]
+        if found.outcome == "cleared" and not (spec.range or scorer.vector or scorer.yes_no()):
+            if (
+                hidden := hidden_mean(spec, collected.scores[spec.name])
+            ) and result.verdict == "pass":
+                reason = f"{hidden}. Apart from that, {reason}"
+            elif hidden:
+                warnings.append(hidden)
+        if found.outcome == "cleared" and (rare := found.status.rare_tools):
+            more = f" and {len(rare) - _LISTED} more" * (len(rare) > _LISTED)
+            names = ", ".join(rare[:_LISTED]) + more
+            reason += f"; these tools are too rare for {spec.name} to cover: {names}"
+        if isinstance(scorer, UsedTool):
+            unused = sorted({scorer.tool, scorer.before or scorer.tool} - collected.tools)
+            warnings += (
+                f"no episode has called {tool}, so {spec.name} shows little; check its spelling"
+                for tool in unused
+            )
     if result.verdict != "pass" and status.last_error:
         warnings.append(f"the last failure was {status.last_error}")
     failures: dict[str, dict[str, dict[str, int]]] = {}
@@ -50,7 +73,7 @@ def verdict_of(loaded: LoadedPolicy, result: GateResult, collected: GatePairs) -
     return GateVerdict(
         policy=policy.name,
         verdict=result.verdict,
-        reason=result.reason,
+        reason=reason,
         pairs=epoch.pairs,
         drawn=int(totals.get("pairs_drawn", 0)),
         ties=int(totals.get("pairs_tied", 0)),
@@ -104,9 +127,11 @@ def _behavior(
     elif not (status.vector or status.blind):
         upper = distance_upper(tolerance, alpha, scores)
         upper = upper if upper and upper > evidence.distance_lower else None
-    share = tolerance.means or (tolerance.yes_no and not status.vector)
-    bounds = evidence.distance_lower, upper
-    return BehaviorVerdict(status.name, outcome, status.epsilon, x, y, *bounds, status, share)
+    share = (tolerance.means and not tolerance.range) or (tolerance.yes_no and not status.vector)
+    bounds = status.in_units(evidence.distance_lower), upper and status.in_units(upper)
+    return BehaviorVerdict(
+        status.name, outcome, status.in_units(status.epsilon), x, y, *bounds, status, share
+    )
 
 
 def _spent(

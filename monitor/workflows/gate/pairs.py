@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from monitor.betting.witnesses.base import TIE
 from monitor.datasets.export import (
+    episode_columns,
     is_csv,
     only_attempted,
     open_for_pairs,
@@ -31,12 +32,14 @@ class GatePairs:
         scores: By behavior, both sides' scores for each pair that its overall test has seen.
         models: By side, the model that its server last named.
         uncounted: The sides that sent a reply without its token counts.
+        tools: The tools that any episode has called.
     """
 
     def __init__(self, database: Database, loaded: LoadedPolicy, file: TextIO | None) -> None:
         self.scores: defaultdict[str, list[list[float]]] = defaultdict(list)
         self.models: dict[str, str] = {}
         self.uncounted: set[str] = set()
+        self.tools: set[str] = set()
         self._database, self._loaded, self._file = database, loaded, file
         self._of_attempts = {name for name, scorer in loaded.scorers.items() if scorer.of_attempts}
         self._position = self._written = 0
@@ -68,11 +71,13 @@ class GatePairs:
         for side, reply in zip(SIDES, pair.outcomes, strict=True):
             if isinstance(reply, Reply) and not reply.turned_down:
                 self.models |= {side: reply.model} if reply.model else {}
+                self.tools.update(reply.tools)
                 self.uncounted |= {side} if reply.completion_tokens is None else set()
 
     def _row(self, stored: views.StoredPair) -> dict[str, Any]:
         pair, loaded = stored.pair, self._loaded
         row = stored_row(stored.position, stored.at, pair)
+        row |= episode_columns(pair) if loaded.policy.candidate.api == "python" else {}
         for name, scorer in loaded.scorers.items():
             if not (scorer.vector or scorer.of_attempts):
                 scores = zip(SIDES, pair.scores.get(name, (None, None)), strict=True)

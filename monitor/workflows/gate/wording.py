@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from monitor.alerts.wording import example_lines
 from monitor.domain import sentences
+from monitor.domain.episodes import ToolUse
 from monitor.domain.groups import label
 from monitor.domain.incidents import Estimate
 from monitor.domain.numbers import figure
@@ -79,7 +80,10 @@ def _rows(behavior: BehaviorVerdict, places: Container[tuple[str, str]]) -> Iter
     within tolerance. So does each of the `places` in which the overall test's shift lies."""
     status, means = behavior.status, (behavior.mean_reference, behavior.mean_candidate)
     if status.group is not None and (group := status.leader):
-        name, limit = label(behavior.name, one_line(group.name, 40)), f"{status.group_epsilon:g}"
+        name, limit = (
+            label(behavior.name, one_line(group.name, 40)),
+            f"{status.in_units(status.group_epsilon or 0):g}",
+        )
         outcome = f"SHIFT after {group.standing.detected_at:,} of its pairs"
         yield [name, outcome, *_levels(behavior, group.means[1:]), f"at least {limit}", limit]
     levels = _levels(behavior, means)
@@ -93,7 +97,8 @@ def _rows(behavior: BehaviorVerdict, places: Container[tuple[str, str]]) -> Iter
 def legend(findings: GateFindings) -> str:
     return (
         "A pair is both sides' replies to one prompt, and the table has their mean scores. The "
-        "distance is a bound on the share of replies that moved in the watched direction. A "
+        "distance is a bound on the share of replies that moved in the watched direction, or for a "
+        "tolerance in the mean, on the change in that. A "
         "behavior is within tolerance once its distance is shown to be below epsilon. "
         f"Each bound is wrong with a chance of at most {100 * findings.alpha:g}%."
     )
@@ -124,7 +129,9 @@ def _bound(behavior: BehaviorVerdict) -> str:
 def _tolerance(behavior: BehaviorVerdict) -> str:
     status = behavior.status
     way = "" if status.direction == "any" else f" {status.direction}"
-    in_group = f"; {status.group_epsilon:g} in a group" if status.groups else ""
+    in_group = (
+        f"; {status.in_units(status.group_epsilon or 0):g} in a group" if status.groups else ""
+    )
     return status.tolerance_note + way + in_group
 
 
@@ -134,6 +141,10 @@ def _title(shift: Mapping[str, Any]) -> str:
 
 
 def _size(shift: Mapping[str, Any]) -> str:
+    if shift["scorer"] == "tool_mix" and (tools := shift["incident"].get("tools")):
+        return f"{ToolUse(**tools[0])}."
+    if shift.get("of") and not shift["incident"]["estimate"]:
+        return f"The mean has moved by at least {shift['distance_lower']:g}."
     if not (estimate := shift["incident"]["estimate"]) or shift["moved"] == "changed":
         return f"At least {shift['distance_lower']:.0%} of replies differ."
     return f"Corrected for stopping early, the change is {sentences.size(Estimate(**estimate))}."

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from monitor.datasets.labels import read_labels
 from monitor.datasets.logs import NO_REPLY, NO_REQUEST, ConversationLog
 from monitor.datasets.settings import settings_of_body
 from monitor.domain.errors import InputError
-from monitor.domain.messages import Prompt
+from monitor.domain.messages import SIDES, Prompt
 from monitor.domain.text import one_line
 from monitor.files.layout import Layout
 from monitor.files.sampling import SAMPLE_ROWS, RowSample, draw_sample
@@ -28,7 +29,7 @@ from monitor.files.source import FileSource
 from monitor.policy.loaded import LoadedPolicy, build_policy
 from monitor.policy.prompt_sets import log_of, read_prompts
 from monitor.workflows.check.preflight import prompt_warnings
-from monitor.workflows.init import kinds
+from monitor.workflows.init import for_episodes, kinds
 from monitor.workflows.init.proposal import propose
 
 _SOME, _MOST = 0.1, 0.8
@@ -41,17 +42,19 @@ _TEMPLATE = """\
 # Written for a log by `shiftwatch init --from-logs`.
 name: {name}
 
-# The model that you trust, and the one to approve. Any OpenAI-compatible server works.
-# For a key, add `api_key_env: NAME_OF_VARIABLE`.
-reference: {{api: openai, url: "http://127.0.0.1:8001/v1", model: {model}{body}}}
-candidate: {{api: openai, url: "http://127.0.0.1:8002/v1", model: canary{body}}}
-
+{endpoints}
 prompts: {prompts}
 generation: {generation}  # set what production uses, such as temperature and max_tokens
 schedule: {{every: 15m, pairs: 32}}{follow_up}
 
 behaviors:  # epsilon 0.05 tolerates a change in 5% of replies
 {behaviors}"""
+_ENDPOINTS = """\
+# The model that you trust, and the one to approve. Any OpenAI-compatible server works.
+# For a key, add `api_key_env: NAME_OF_VARIABLE`.
+reference: {{api: openai, url: "http://127.0.0.1:8001/v1", model: {model}{body}}}
+candidate: {{api: openai, url: "http://127.0.0.1:8002/v1", model: canary{body}}}
+"""
 _FOLLOW_UP = "  # for `run`, add `follow_up: 64` to find one broken group sooner"
 _PREFERENCE = """\
   # To have a judge choose between each pair's replies:
@@ -70,7 +73,12 @@ class PolicyDraft(NamedTuple):
 
 
 def draft(
-    target: Path, files: Sequence[Path], columns: Mapping[str, str], encoding: str | None
+    target: Path,
+    files: Sequence[Path],
+    columns: Mapping[str, str],
+    encoding: str | None,
+    *,
+    episodes: bool = False,
 ) -> PolicyDraft:
     """Draft a policy, and load it as `check` would. The folder of `target` must exist."""
     if len(files) > 2:
@@ -89,23 +97,28 @@ def draft(
     kind = columns.get("tags") or kinds.kind_column(read_labels(rows, columns, encoding))
     del rows
     columns |= {"tags": kind} if kind and kind != "tags" else {}
-    source, log, prompts = _read(files, columns, encoding, size)
+    source, log, prompts = _read(files, columns, encoding, size, episodes)
     keys = source.model_dump(exclude_defaults=True)
     for name in {"path", "replies"} & keys.keys():
         keys[name] = _relative_path(target.parent, Path(keys[name]))
-    proposals = propose(prompts, tagged=bool(kind))
     generation, body, unsent = _settings(log, prompts)
+    if source.episodes:
+        proposals, endpoints = list(for_episodes.propose(log.episodes)), for_episodes.ENDPOINTS
+    else:
+        proposals = propose(prompts, tagged=bool(kind))
+        model = _flow(str(_usual(log.settings["model"], 0.0) or "prod")[:200])
+        endpoints = _ENDPOINTS.format(model=model, body=f", body: {_flow(body)}" if body else "")
     lines = (f"  # {why}\n  - {_flow(behavior)}\n" for behavior, why in proposals)
     text = _TEMPLATE.format(
         name=_flow(re.sub(r"[^A-Za-z0-9]+", "-", files[0].stem).strip("-")[:60] or "my-model"),
-        model=_flow(str(_usual(log.settings["model"], 0.0) or "prod")[:200]),
+        endpoints=endpoints,
         prompts=_flow(keys),
         generation=_flow(generation),
-        body=f", body: {_flow(body)}" if body else "",
         follow_up=_FOLLOW_UP * any("by" in behavior for behavior, _ in proposals),
         behaviors="".join(lines) + _PREFERENCE,
     )
-    loaded = build_policy(policy_in(parse_document(target, text)))
+    unwritten = {f"agent:{side}": lambda prompt: "" for side in SIDES}
+    loaded = build_policy(policy_in(replace(parse_document(target, text), given=unwritten)))
     groups = loaded.groups.get("failed", {})
     warnings = [*prompt_warnings(loaded), *kinds.warnings(groups, len(prompts))]
     if unsent:
@@ -149,12 +162,22 @@ def _in_order(files: Sequence[Path], size: int | None) -> Sequence[Path]:
 
 
 def _read(
-    files: Sequence[Path], columns: dict[str, str], encoding: str | None, size: int | None
+    files: Sequence[Path],
+    columns: dict[str, str],
+    encoding: str | None,
+    size: int | None,
+    episodes: bool,
 ) -> tuple[PromptSource, ConversationLog, Sequence[Prompt]]:
     here, path, replies = Path(), str(files[0]), str(files[1]) if files[1:] else None
     bare = PromptSource(path=path, columns=columns, encoding=encoding, sample=size)
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)
+    if episodes or 2 * log.outcomes > log.rows_read > 0:
+        log = log_of(source := source.model_copy(update={"episodes": True}), here)
+        log.require_prompts(path)
+        if not log.episodes:
+            raise InputError(f"{path}: holds no episode; give rows with an agent's `messages`")
+        return source, log, log.prompts
     log.require_readable()
     asked = len(log.prompts) + log.left_out.get(NO_REPLY, (0,))[0]
     # A log whose conversations seldom end with a reply may hold bare prompts with examples in them,

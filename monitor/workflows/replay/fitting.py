@@ -100,6 +100,8 @@ def _why_not(scorer: Scorer, recording: Recording) -> str | None:
         or (scorer.per_round and not scorer.of_attempts)
     ):
         return "needs timings or log-probabilities, which rows do not have"
+    if scorer.of_episodes and not any(reply.messages for reply in recording.replies):
+        return "needs an agent's messages, which no row has"
     count = _COUNTS.get(type(scorer))
     if count and all(getattr(reply, count) is None for reply in recording.replies):
         return f"needs `usage` with `{count}`, which no row has"

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from monitor.config.policy import Policy
 from monitor.datasets.exchanges import LeftOut
 from monitor.datasets.pairs import TIME_FIELDS, PairFile
 from monitor.datasets.prompts import parse_prompt
@@ -19,6 +20,7 @@ from monitor.domain.traffic import PostedRow
 from monitor.files.layout import Layout, NoRowsError, Row
 from monitor.files.rows import read_rows
 from monitor.files.source import FileSource
+from monitor.scorers.registry import BUILTIN, find_scorer
 from monitor.traffic.conversion import RowConverter
 from monitor.traffic.fields import unix_time
 from monitor.traffic.posted import parse_posted
@@ -71,6 +73,7 @@ class RecordingFile:
     encoding: str | None = None
     decimal: str | None = None
     split: str | None = None
+    episodes: bool = False
 
     @cached_property
     def source(self) -> FileSource:
@@ -137,7 +140,13 @@ class RecordingFile:
                 yield None
                 continue
             at = _time(row, fields.pop("at", None))
-            posted = parse_posted(row.place, {"id": f"row {number}"} | fields, SIDES, time.time())
+            posted = parse_posted(
+                row.place,
+                {"id": f"row {number}"} | fields,
+                SIDES,
+                time.time(),
+                episodes=self.episodes,
+            )
             expected = parse_prompt(labels, optional=True, split=self.split).expected
             prompt = replace(posted.prompt, expected=expected)
             yield Recorded(number, at, Pair(prompt, NO_REFERENCE, posted.outcome), posted)
@@ -165,3 +174,10 @@ def posted_rows(row: Recorded, at: float) -> list[PostedRow]:
         )
 
     return list(map(posted, SIDES, row.pair.prompts, row.pair.outcomes))
+
+
+def for_policy(file: RecordingFile, policy: Policy) -> RecordingFile:
+    """Return the file, to be read as episodes if the policy is about those."""
+    scorers = (find_scorer(one.scorer) for one in policy.behaviors if one.scorer in BUILTIN)
+    named = policy.traffic.rows == "episodes" or policy.prompts.episodes
+    return replace(file, episodes=named or any(scorer.of_episodes for scorer in scorers))

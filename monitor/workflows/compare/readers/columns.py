@@ -64,8 +64,9 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
     named = *request.columns.items(), ("id", request.id), ("score", request.metric)
     given = {key: column for key, column in named if column}
     usual = [given[role]] if role in given else [preferred, *USUAL[role], request.side]
+    usual += ["messages"] * (role == "reply" and role not in given)  # These are an episode.
     values = [column for column in (choice, *usual) if column]
-    ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"]]
+    ids = [given["id"]] if "id" in given else [*USUAL["id"], *USUAL["prompt"], *USUAL["task"]]
     head = _Head(rows, request.encoding, values, ids, list(given.values()))
     if not head.names:
         raise InputError(f"{name}: holds no items; add rows")
@@ -92,6 +93,9 @@ def find_columns(name: str, rows: Rows, request: ReadRequest, preferred: str | N
     columns = {key: name for key, name in columns.items() if key not in ignored} | {role: value}
     if "id" not in columns and "prompt" in columns:
         columns["id"] = columns["prompt"]
+    elif "id" not in columns and "task" in columns and head.first(["messages"]):
+        columns["id"] = columns.pop("task")  # An agent's benchmark calls its items tasks.
+        ignored.append("task")
     if value in (request.side, choice):
         columns = {key: f"{value}_{key}" for key in ("finish", "tool_calls")} | columns
     required = [role]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from monitor.datasets.episodes import episode_row, holds_replies
 from monitor.datasets.export import TIE, UNPAIRED
 from monitor.datasets.pairs import is_from_subset, unescaped
 from monitor.datasets.replies import parse_reply, prompt_beside
@@ -63,6 +64,8 @@ class PlainReader(Reader):
             if not (id := id_of(values.get("id") if columns.has_id else position)):
                 raise row.error("has no id; fill it in, or name another column with --id")
             asked = values.get("prompt") or values.get("messages")
+            if not values.get("prompt") and holds_replies(asked):  # These differ between runs.
+                asked = None
             yield Record(
                 position,
                 cells.name_of(values["task"]) if "task" in values else "",
@@ -77,6 +80,12 @@ class PlainReader(Reader):
     def texts(self, record: Record) -> ItemTexts:
         row = unescaped(record.raw)
         values = {key: cell for key, cell in row.values.items() if key not in ("id", "tags")}
+        episode = (
+            values.get("reply") if self._columns.value == "messages" else values.get("messages")
+        )
+        if values.get("reply") in (None, episode) and holds_replies(episode):
+            task, outcome = episode_row(replace(row, values=values | {"messages": episode}), None)
+            return ItemTexts(row.place, replace(task, tags=record.tags), _failure(row) or outcome)
         if sequence(values.get("prompt")):
             values["messages"] = values.pop("prompt")
         elif isinstance(values.get("prompt"), dict):

@@ -1,0 +1,82 @@
+"""This module adds scores that come later to the newest row with their id, while that is queued."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from monitor.domain.messages import SIDES, Reply
+from monitor.domain.traffic import LateScores, PostedRow
+from monitor.store import late_scores, queue, row_ids
+from monitor.traffic.packing import keyed_hash
+
+
+class Targets(NamedTuple):
+    """By an id's hash and a side, `Targets` has the key of the newest row, and if it is queued."""
+
+    key: bytes
+    newest: dict[tuple[str, int], tuple[str, bool]]
+
+    @classmethod
+    def of(cls, connection: sa.Connection, policy: str, key: bytes, ids: set[str]) -> "Targets":
+        hashes, rows = {keyed_hash(name, key) for name in ids}, defaultdict(list)
+        known = row_ids.with_ids(connection, policy, hashes) if ids else []
+        queued = queue.twins(connection, policy, hashes)[0] if known else []
+        slots = {row_ids.key_of(header): header.slot for header in queued}
+        for row in known:
+            rows[row.id, row.side].append((row.batch, slots.get(row.key, -1), row.key))
+        newest = {name: max(found)[2] for name, found in rows.items()}
+        return cls(key, {name: (row, row in slots) for name, row in newest.items()})
+
+    def find(self, scores: LateScores) -> list[tuple[str, bool]]:
+        names = ((keyed_hash(scores.id, self.key), side) for side in scores.sides)
+        return [self.newest[name] for name in names if name in self.newest]
+
+
+def sort_out(
+    connection: sa.Connection, policy: str, key: bytes, posted: Sequence[PostedRow], *, shadow: bool
+) -> tuple[list[PostedRow], list[LateScores]]:
+    """Return which of the posted rows are rows, and which are scores for an earlier one. What is
+    just like an earlier row may be a retry of it, and so is both, while that is queued."""
+    targets = Targets.of(connection, policy, key, {row.id for row in posted if row.amends})
+    rows, scores, variants = list[PostedRow](), list[LateScores](), dict[tuple[str, str], bool]()
+    for row in posted:
+        if row.amends and isinstance(row.outcome, Reply):
+            late = LateScores(row.id, [SIDES.index(row.side)], row.outcome.provided or {})
+            variant = keyed_hash(row.variant(row.at), key)[:8]
+            found = [(name.endswith(variant), queued) for name, queued in targets.find(late)]
+            alike, queued = (
+                (variants[row.id, row.side], True)
+                if (row.id, row.side) in variants
+                else next(iter(found), (True, False))
+            )
+            is_row = alike and row.amends == "perhaps" and not shadow
+            scores += [late] * (queued or not is_row)
+            if not is_row:
+                continue
+        variants[row.id, row.side] = bool(row.amends)
+        rows.append(row)
+    return rows, scores
+
+
+def amend(
+    connection: sa.Connection, policy: str, posted: Sequence[LateScores], now: float
+) -> Counter[str]:
+    """Store the scores, and return how many were `added` and how many came too `late`. Those whose
+    row has not come yet wait for it."""
+    counts, new = Counter[str](), list[tuple[str, late_scores.Scores]]()
+    if not posted:
+        return counts
+    stored = queue.read(connection, policy)
+    assert stored
+    targets = Targets.of(connection, policy, stored.key, {scores.id for scores in posted})
+    for scores in posted:
+        found, name = targets.find(scores), keyed_hash(scores.id, stored.key)
+        keys = [key for key, is_queued in found if is_queued]
+        keys += [late_scores.early_key(name, side) for side in scores.sides if not found]
+        new += [(key, scores.scores) for key in keys]
+        counts["added" if keys else "late"] += 1
+    late_scores.forget(connection, policy, now)
+    late_scores.add(connection, policy, new, stored.received, now)
+    return counts
