@@ -4,13 +4,14 @@ RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 PYTEST := $(BIN)/pytest -q -n 3 --dist loadgroup
 LITELLM_PACKAGE := litellm[proxy]==1.108.22
+PACKAGES := site.getsitepackages()[0]
 
 DATA ?= ../shared/data
-BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization streaming endless round_cpu gate logs incidents relapses sizes pages vendor watch watch_llama power groups_cost sharing \
+BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization streaming endless round_cpu gate logs incidents relapses sizes pages vendor watch watch_llama episodes power groups_cost sharing \
 	losses outage faults memory identify explain slices diff \
 	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare traffic flood posts exports samples isolation
 
-.PHONY: install demo test test-real test-shuffled test-cluster test-litellm lint format log-fixtures run-fixtures bench
+.PHONY: install demo test test-real test-shuffled test-cluster test-litellm test-agents lint format log-fixtures run-fixtures bench
 
 install: $(READY)
 
@@ -44,6 +45,14 @@ test-litellm: $(READY)
 	$(PYTHON) -m venv .tools/litellm
 	.tools/litellm/bin/pip install --quiet '$(LITELLM_PACKAGE)'
 	LITELLM=.tools/litellm/bin/litellm $(BIN)/pytest -q tests/sending/test_litellm_proxy.py
+
+# The agent frameworks have an environment of their own, which also sees the packages in .venv.
+test-agents: $(READY)
+	$(PYTHON) -m venv .tools/agents
+	.tools/agents/bin/pip install --quiet -c constraints.txt -r tests/agents/requirements.txt
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({$(PACKAGES)!r})")' \
+		> "$$(.tools/agents/bin/python -c 'import site; print($(PACKAGES))')/shiftwatch.pth"
+	AGENTS=1 .tools/agents/bin/python -m pytest -q tests/agents
 
 lint: $(READY)
 	$(BIN)/ruff check .

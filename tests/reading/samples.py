@@ -395,6 +395,42 @@ def _vercel():
     }
 
 
+def _pydantic_ai():
+    def part(kind, content, **more):
+        return {"content": content, **more, "part_kind": kind}
+
+    def request(*parts):
+        return {"parts": list(parts), "instructions": None, "kind": "request"}
+
+    def response(reason, *parts, **more):
+        about = {"usage": {"input_tokens": 11, "output_tokens": 7}, "model_name": "m"}
+        return {"parts": list(parts), **about, "kind": "response", "finish_reason": reason, **more}
+
+    named = {"tool_name": "tide", "tool_call_id": "c1"}
+    call, words = {**named, "args": ARGUMENTS, "part_kind": "tool-call"}, part("text", ANSWER)
+    hull = call | {"args": {"port": "Hull"}, "tool_call_id": "c2"}
+    search = call | {"tool_name": "web_search", "part_kind": "builtin-tool-call"}
+    messages = [
+        request(part("system-prompt", SYSTEM), part("user-prompt", QUESTION)),
+        response("tool_call", part("thinking", "Hm."), call),
+        request(part("tool-return", RESULT, **named, outcome="success")),
+    ]
+    return {"messages": messages, "tools": [TOOL], **GENERATION}, {
+        "words": response("stop", part("thinking", "Hm."), words),
+        "words, a search": response(
+            "stop", search, part("builtin-tool-return", [], **named), words
+        ),
+        "words, a new part": response("stop", part("hologram", 3), words),
+        "call": response("tool_call", call),
+        "two calls": response("tool_call", call, hull),
+        "cut": response("length", part("text", "At ten")),
+        "refusal": response("content_filter", provider_details={"refusal": "No."}),
+        "block": response("content_filter"),
+        "failure": response("error", part("text", "At")),
+        "failure, interrupted": response(None, part("text", "At"), state="interrupted"),
+    }
+
+
 def _sharegpt():
     call = {"from": "function_call", "value": json.dumps({"name": "tide", "arguments": PORT})}
     turns = [
@@ -426,6 +462,7 @@ SAMPLES = {
         "opentelemetry": _opentelemetry,
         "langchain": _langchain,
         "vercel": _vercel,
+        "pydantic_ai": _pydantic_ai,
         "sharegpt": _sharegpt,
     }.items()
 }

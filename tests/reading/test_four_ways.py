@@ -118,6 +118,26 @@ def test_a_reply_is_the_same_whichever_way_it_comes(server, shadow, dialect, nam
             assert dialect == "sharegpt" or not outcome.unknown_finish
 
 
+@pytest.mark.parametrize(
+    ("change", "failed"),
+    [
+        ({}, False),
+        ({"outcome": "denied"}, False),
+        ({"outcome": "failed"}, True),
+        ({"outcome": "retried"}, True),
+        ({"part_kind": "retry-prompt", "content": [{"type": "missing", "loc": ["port"]}]}, True),
+    ],
+)
+def test_pydantic_ai_s_messages_say_which_tool_has_failed(change, failed):
+    request, replies = SAMPLES["pydantic_ai"]
+    *before, last = request["messages"]
+    RETURNED.append([*before, last | {"parts": [last["parts"][0] | change]}, replies["words"]])
+    reply = ask({"api": "python", "call": f"{__name__}:function"})
+    assert [message["role"] for message in reply.messages] == ["assistant", "tool", "assistant"]
+    assert reply.messages[1].get("is_error", False) == failed
+    assert (summary(reply), reply.prompt_tokens) == (EXPECTED["words"], 22)
+
+
 @pytest.mark.parametrize("reply", [{"utterance": "Six."}, [{"said": "Six."}], [1, 2]])
 def test_a_reply_that_no_dialect_knows_is_lost_and_never_text(server, shadow, reply):
     request = SAMPLES["openai"][0]
