@@ -6,9 +6,18 @@ from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any, TextIO
 
-from monitor.domain.episodes import UNFINISHED, never_ended
+from monitor.domain.episodes import never_ended
 from monitor.domain.groups import EVERY_PROMPT
-from monitor.domain.messages import NO_REFERENCE, SETTINGS, SIDES, Failure, Pair, Prompt, Reply
+from monitor.domain.messages import (
+    NO_REFERENCE,
+    SETTINGS,
+    SIDES,
+    UNFINISHED,
+    Failure,
+    Pair,
+    Prompt,
+    Reply,
+)
 from monitor.domain.text import printable
 from monitor.domain.times import timestamp
 

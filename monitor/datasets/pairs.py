@@ -12,9 +12,17 @@ from typing import Any
 
 from monitor.datasets.export import CANDIDATE_FIELDS, ESCAPED, SUBSET, TIE, UNPAIRED
 from monitor.datasets.replies import PROMPT_FIELDS, check_split, parse_reply, prompt_beside
-from monitor.domain.episodes import UNFINISHED
 from monitor.domain.errors import InputError
-from monitor.domain.messages import SIDES, WITHHELD, Failure, Outcome, Pair, Prompt, Side
+from monitor.domain.messages import (
+    SIDES,
+    UNFINISHED,
+    WITHHELD,
+    Failure,
+    Outcome,
+    Pair,
+    Prompt,
+    Side,
+)
 from monitor.files.layout import NoRowsError
 from monitor.files.numbers import NumberReader
 from monitor.files.rows import Layout, Row, read_rows, rows_as_written

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from monitor.domain.messages import Failure, Outcome, Reply, ToolCall
+from monitor.domain.messages import UNFINISHED, Failure, Outcome, Pair, Reply, ToolCall
 
 MAX_STEPS, MAX_EPISODE_BYTES = 10_000, 8 << 20
-UNFINISHED = "unfinished"
 STEP_LIMIT = re.compile(
     r"max\w*?.?(turn|step|iter)|recursion|usage.?limit|step.?limit|time(d.)?out", re.IGNORECASE
 )
@@ -60,6 +59,10 @@ class ToolUse(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name}: in {self.reference:.0%} of episodes, now in {self.candidate:.0%}"
+
+    def shows_in(self, pair: Pair) -> bool:
+        x, y = (isinstance(one, Reply) and self.name in one.tools for one in pair.outcomes)
+        return (y - x) * (self.candidate - self.reference) > 0
 
 
 def tool_uses(references: Iterable[Outcome], candidates: Iterable[Outcome]) -> list[ToolUse]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from monitor.domain.episodes import tool_uses
 from monitor.domain.excerpts import Texts, excerpts
 from monitor.domain.messages import Outcome, Pair, Prompt, Reply, ToolCall, content_text
 from monitor.domain.numbers import scaled_gaps
@@ -32,9 +33,12 @@ def direction_of(rows: Sequence[tuple[float, float, int]]) -> int:
 
 def ranked(behavior: str, pairs: Sequence[Pair]) -> list[int]:
     """Return each prompt's pair that differs most the way the behavior moved, as indexes into
-    `pairs`. The largest difference comes first."""
+    `pairs`. The largest difference comes first, and of equal ones those that show how the use of
+    a tool has changed."""
     rows = scored(behavior, pairs)
     way = direction_of(rows)
+    if uses := tool_uses([pair.reference for pair in pairs], [pair.candidate for pair in pairs]):
+        rows.sort(key=lambda row: not uses[0].shows_in(pairs[row[2]]))
     rows.sort(key=lambda row: -(way * (row[1] - row[0]) if way else abs(row[1] - row[0])))
     distinct: dict[str, int] = {}
     for x, y, index in rows:

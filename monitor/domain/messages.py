@@ -14,6 +14,8 @@ SETTINGS = ("response_format", "tool_choice", "generation")
 """A prompt may have these settings, which say how it is to be asked."""
 WITHHELD = "[withheld]"
 """This text stands for a reply's text where that is not stored, or was not read."""
+UNFINISHED = "unfinished"
+"""An agent's episode that has reached a limit on its steps is lost for this reason."""
 
 
 def digest(value: object) -> str:
@@ -313,8 +315,10 @@ class Pair:
 
     @property
     def informative(self) -> bool:
-        """Return whether both sides replied, and at least one reply came from a model."""
-        return self.complete and not all(map(is_turned_down, self._required))
+        """Return whether both sides replied, and at least one reply came from a model. An episode
+        that ran into its step limit has shown as much as a reply."""
+        ended = [one for one in self._required if getattr(one, "reason", None) != UNFINISHED]
+        return all(isinstance(one, Reply) for one in ended) and not all(map(is_turned_down, ended))
 
 
 class Endpoint(Protocol):

@@ -18,9 +18,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from monitor.config import functions
 from monitor.config.endpoint import Generation, PythonSpec
-from monitor.domain.episodes import MAX_EPISODE_BYTES, STEP_LIMIT, UNFINISHED
+from monitor.domain.episodes import MAX_EPISODE_BYTES, STEP_LIMIT
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.messages import (
+    UNFINISHED,
     Failure,
     Outcome,
     Prompt,

@@ -8,14 +8,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from monitor.domain.episodes import MAX_STEPS, UNFINISHED, calls_in, tool_name
+from monitor.domain.episodes import MAX_STEPS, calls_in, tool_name
 from monitor.domain.errors import InputError
-from monitor.domain.messages import WITHHELD, Failure, Outcome, Reply, content_text
+from monitor.domain.messages import UNFINISHED, WITHHELD, Failure, Outcome, Reply, content_text
 from monitor.domain.text import both_ends, one_line, well_formed
 from monitor.reading.model import Fields, Message, Result, Usage
 from monitor.reading.outcomes import UNRECOGNIZED, outcome_of, tokens_in
 from monitor.reading.parts import recognized, turn_of
-from monitor.reading.replies import ending_answer, is_stream, logged_reply
+from monitor.reading.replies import (
+    answer_of,
+    are_choices,
+    ending_answer,
+    is_stream,
+    logged_reply,
+    message_of,
+)
 from monitor.reading.requests import SYSTEM, FailedResult, Request, Unreadable, conversation_of
 from monitor.reading.values import SHAPE_ERRORS, decoded
 
@@ -42,6 +49,8 @@ def episode_in(value: Any, prompt: Sequence[Fields] = ()) -> Outcome | None:
     try:
         if not isinstance(items, list) or is_stream(items) or not any(map(_is_message, items)):
             return None
+        if items is value and are_choices(items) and all("finish_reason" in one for one in items):
+            return _one_step(outcome_of(answer_of(items)))
         outcome = episode_of(conversation_of(items), prompt)
     except (Unreadable, *SHAPE_ERRORS):
         return UNRECOGNIZED
@@ -53,6 +62,13 @@ def episode_in(value: Any, prompt: Sequence[Fields] = ()) -> Outcome | None:
         tokens.update(tokens_in(answer.usage))
     counts: dict[str, Any] = tokens_in(fields.get("usage")) or tokens
     return replace(outcome, provided=provided, unknown_finish=None, **counts)
+
+
+def _one_step(reply: Outcome) -> Outcome:
+    if isinstance(reply, Failure):
+        return reply
+    tools = tuple(sorted({tool_name(call.name) for call in reply.tool_calls}))
+    return replace(reply, messages=(message_of(reply),), tools=tools)
 
 
 def _is_message(item: Any) -> bool:
@@ -86,7 +102,12 @@ def episode_of(request: Request, prompt: Sequence[Fields] = ()) -> Outcome:
         return last
     said = (reply.text for turn in reversed(turns) if (reply := logged_reply([turn])))
     tools = tuple(sorted({tool_name(call.name) for turn in turns for call in calls_in(turn)}))
-    text = last.text or next(filter(None, said), "")
+    # A framework has its model give a structured answer as the arguments of a last call.
+    text = (
+        last.text
+        or next(filter(None, said), "")
+        or "".join(c.arguments for c in last.tool_calls[-1:])
+    )
     counts: dict[str, Any] = dict.fromkeys(Usage._fields)  # The last step's are not the whole's.
     return replace(last, text=text, messages=tuple(messages), tools=tools, **counts)
 
@@ -97,7 +118,7 @@ def _steps(messages: Sequence[Message]) -> list[Message]:
     for message in messages:
         step = message | {"content": well_formed(content_text(message.get("content")))}
         if step["role"] == "tool":
-            if isinstance(message, FailedResult) or _is_error(step["content"]):
+            if isinstance(message, FailedResult) or says_error(step["content"]):
                 step["is_error"] = True
             step["content"] = both_ends(step["content"], RESULT_CHARS)
         only_words = steps and steps[-1]["role"] == "assistant" and "tool_calls" not in steps[-1]
@@ -108,7 +129,7 @@ def _steps(messages: Sequence[Message]) -> list[Message]:
     return steps
 
 
-def _is_error(text: str) -> bool:
+def says_error(text: str) -> bool:
     """Return whether a result that nothing has marked says itself that it is an error."""
     if not isinstance(value := decoded(text), dict):
         return bool(_ERROR.match(text))

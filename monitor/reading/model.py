@@ -95,7 +95,8 @@ UNSEEN = Text("", "thought")
 @dataclass(slots=True)
 class Turn:
     """A `Turn` is one message. `beside` has the parts that lie outside of its `content`, and calls
-    among them replace those in it. A turn whose role is `OFFER` holds a tool's definition."""
+    among them replace those in it. A turn whose role is `OFFER` holds a tool's definition. A
+    conversation's first turn may bring the `system` prompt."""
 
     role: str
     content: Any
@@ -103,6 +104,7 @@ class Turn:
     name: Any = None
     call_id: Any = None
     failed: bool = False
+    system: str = ""
 
 
 OFFER = "<offer>"

@@ -134,7 +134,7 @@ def _in_list(items: list[Any]) -> Answer | None:
     match items:
         case [list() as first, *_]:
             return structured_answer(first)
-        case [{"role": "assistant" | "model"}, *_] if not any(map(_is_step, items)):
+        case [_, *_] if are_choices(items):
             return _first_choice(items)
     turns = list(map(turn_of, items))
     if not any(turns):
@@ -149,9 +149,10 @@ def _in_list(items: list[Any]) -> Answer | None:
     return _joined(items[start:]) if items[start:] else Answer()
 
 
-def _is_step(item: Any) -> bool:
-    """Return whether an item of a list shows that the list has steps, and not choices."""
-    return "type" in item or item.get("role") not in ("assistant", "model")
+def are_choices(items: list[Any]) -> bool:
+    """Return whether a list has choices, and not steps."""
+    roles = (type(item) is dict and "type" not in item and item.get("role") for item in items)
+    return all(role in ("assistant", "model") for role in roles)
 
 
 def _is_asking(turn: Any) -> bool:

@@ -274,6 +274,8 @@ class _Writer:
             turn = Turn("assistant", None, [item])
         if turn.role == OFFER:
             return self.offered.append(turn.content)
+        if turn.system and not self.messages:
+            self._write({"role": "system", "content": turn.system})
         role = role_of(turn)
         if not role and (turn.call_id or (self.waiting and turn.role in self.called)):
             role, turn = "tool", Turn("tool", turn.content, name=turn.role, call_id=turn.call_id)

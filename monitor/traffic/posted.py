@@ -14,9 +14,18 @@ from typing import Any, Literal
 
 from monitor.datasets.prompts import parse_prompt
 from monitor.datasets.settings import settings_in, settings_of_body
-from monitor.domain.episodes import MAX_EPISODE_BYTES, STEP_LIMIT, UNFINISHED
+from monitor.domain.episodes import MAX_EPISODE_BYTES, STEP_LIMIT
 from monitor.domain.errors import InputError
-from monitor.domain.messages import SETTINGS, WITHHELD, Failure, Outcome, Prompt, Reply, Side
+from monitor.domain.messages import (
+    SETTINGS,
+    UNFINISHED,
+    WITHHELD,
+    Failure,
+    Outcome,
+    Prompt,
+    Reply,
+    Side,
+)
 from monitor.domain.text import one_line, well_formed
 from monitor.domain.traffic import PostedRow, TooLarge
 from monitor.files.layout import Row

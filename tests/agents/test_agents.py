@@ -120,10 +120,13 @@ def test_a_trace_gives_the_same_episode(trace, database, setup):
 
 
 @pytest.mark.parametrize("setup", ["openai-agents-chat+openinference", "langgraph+openinference"])
-def test_a_long_episode_is_lost_under_the_default_limit_on_attributes(trace, database, setup):
+def test_a_long_episode_keeps_its_steps_under_the_default_limit_on_attributes(
+    trace, database, setup
+):
     trace(setup, "long", attributes=128)
     ((*_, long),) = queued(database)
-    assert long.kind == "lost" and "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in long.detail
+    assert (score(Steps, long), score(Looped, long), long.tools) == (LONG, 0, ("find_order",))
+    assert long.textless and long.prompt_tokens is None
 
 
 @pytest.mark.parametrize("setup", INSTRUMENTORS)

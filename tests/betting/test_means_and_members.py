@@ -1,4 +1,4 @@
-"""These seeded simulations check both bounds, for a tolerance on the mean and on members' shares."""
+"""These seeded simulations check both bounds, for a tolerance on a mean and on members' shares."""
 
 import numpy as np
 import pytest
@@ -56,7 +56,7 @@ GROUPED = Tolerance(0.9, "up", means=True, range=(0, 50), groups=1, group_epsilo
     ("tolerance", "draw"),
     [
         (MEAN, steps(2)),
-        (MEAN, steps(40, 0.05)),
+        (MEAN, steps(32, 1 / 16)),
         (MEAN, steps(2, lost=0.03)),
         (MEMBERS, tools([0.5] * 8, [0.6, 0.4] * 4)),
         (MEMBERS, tools([0.9, 0.0], [0.9, 0.1])),

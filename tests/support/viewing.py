@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager
 from html import unescape
 
@@ -32,7 +33,7 @@ class Viewer(_Client):
 
     def __init__(self, database, token=TOKEN, local=True, signed_in=True):
         self.database, self._socket = database, listen("127.0.0.1:0")
-        self.url = url_of(self._socket)
+        self.url, self.refused = url_of(self._socket), Counter()
         self.links = Links(self.url, "http://grafana.invalid")
         self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=120)
         if token and local and signed_in:

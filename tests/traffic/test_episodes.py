@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from monitor import Sender
 from monitor.domain.errors import InputError
 from monitor.domain.messages import SIDES
+from monitor.scorers.episodes import Looped
 from monitor.store import schema
 from monitor.traffic.spans import episodes
 from monitor.traffic.spans.wire import JSON, PROTOBUF
@@ -29,7 +30,7 @@ EVALUATION = (
 
 @pytest.fixture
 def agents(fed, database):
-    """Return a function that makes a feed of episodes on today's clock, with the daemon's routes."""
+    """Return a function that makes a feed of episodes on today's clock, with HTTP routes."""
     with Viewer(database) as site:
 
         def make(behaviors=STEPS, privacy=None, mode="mirrored", **traffic):
@@ -125,7 +126,7 @@ def test_a_root_may_come_first_and_spans_need_no_text(agents, database):
     (feed := agents()).export([root])
     feed.export(children)
     ((*_, reply),) = queued(database)
-    assert reply.textless and summary(reply)[1:] == (EXPECTED[1], [True], 3)
+    assert reply.textless and summary(reply)[1:] == EXPECTED[1:]
 
 
 @pytest.mark.parametrize("side_is_known", [True, False])
@@ -161,6 +162,69 @@ def test_a_frameworks_step_limit_on_a_span_ends_the_episode(agents, database):
     )
     agents().export([*children, inner, root])
     assert queued(database)[0][2].reason == "unfinished"
+
+
+def nested(spans, under):
+    """Return another trace's spans, with their root put under this span."""
+    for one in spans:
+        one["traceId"] = under["traceId"]
+    spans[-1]["parentSpanId"] = under["spanId"]
+    return spans
+
+
+@pytest.mark.parametrize("beside", [False, True])
+def test_an_agent_that_a_tool_runs_adds_only_its_tokens(agents, database, beside):
+    outer = trace(RUN, {"arm": "candidate", "task": "t1"})
+    tool, began = outer[1], int(outer[1]["startTimeUnixNano"])
+    tool["endTimeUnixNano"] = str(began + 9 * 10**5)
+    inner = nested(trace(episode("dig!"), {}, began / 1e9 + 1e-4), outer[-1] if beside else tool)
+    inner[-1]["status"] = {"code": 2, "message": "Max turns exceeded"}
+    agents().export(inner + outer)
+    ((*_, reply),) = queued(database)
+    assert summary(reply) == EXPECTED and reply.prompt_tokens == 50
+
+
+def test_an_error_around_the_last_call_loses_the_episode(agents, database):
+    spans = trace(RUN, {"arm": "candidate", "task": "t1"})
+    (turn,) = nested([span({}, status={"code": 2, "message": "Tripwire"})], spans[-1])
+    spans[-2]["parentSpanId"] = turn["spanId"]
+    agents().export([turn, *spans])
+    assert queued(database)[0][2].reason == "reported"
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_a_call_of_a_tool_that_was_not_offered_is_an_error(agents, database, goes_on):
+    call, _, last, root = trace(episode("nope"), {"arm": "candidate", "task": "t1"})
+    call["attributes"] += pairs({"gen_ai.tool.definitions": '["find"]'})
+    agents().export([call, *[last] * goes_on, root])
+    ((*_, outcome),) = queued(database)
+    assert summary(outcome)[2] == [True] if goes_on else "does not exist" in outcome.detail
+
+
+@pytest.mark.parametrize("in_result", [True, False])
+def test_the_failed_one_of_two_like_calls_is_marked(agents, database, in_result):
+    messages = episode(("pay", "pay"))
+    messages[0]["tool_calls"][1]["function"]["arguments"] = '{"n":13}'
+    call, _, _, last, root = trace(messages, {"arm": "candidate", "task": "t1"})
+    result = {"type": "tool", "data": {"content": "Closed.", "status": "error"}}
+    tool = {"openinference.span.kind": "TOOL", "tool.name": "pay", "input.value": '{"n": 13}'}
+    tool |= {"output.value": json.dumps(result)} if in_result else {}
+    place = {
+        "status": {"code": 0 if in_result else 2},
+        "startTimeUnixNano": call["startTimeUnixNano"],
+    }
+    agents().export([call, *nested([span(tool, **place)], root), last, root])
+    assert summary(queued(database)[0][2])[2] == [False, True]
+
+
+def test_calls_without_text_or_with_lost_attributes_keep_their_steps(agents, database):
+    spans = trace(episode("find", "find", "find"), {"arm": "candidate", "task": "t1"})
+    for one in spans[:-1:2]:
+        one["droppedAttributesCount"] = 5
+    agents().export(spans)
+    ((_, prompt, reply),) = queued(database)
+    assert summary(reply)[1:] == (("find",), [False] * 3, 4) and reply.textless
+    assert not Looped().score_one(prompt, reply)
 
 
 def test_waiting_traces_are_limited_and_private(agents, database, monkeypatch):

@@ -77,6 +77,13 @@ def test_rare_loops_never_pass(raises):
     assert verdict.reason == "shifted: steps_beyond_range"
 
 
+def test_a_candidate_that_always_reaches_its_step_limit_has_shifted():
+    endless = agent(loops=1, raises=MaxTurnsExceeded())
+    assert gate(endless, {"scorer": "looped"}).reason == "shifted: looped"
+    with pytest.raises(WorkError, match=r"no data: .*unfinished"):
+        monitor.gate(reference=endless, candidate=endless, prompts=["Hi"], behaviors=[STEPS])
+
+
 def test_a_pass_by_the_share_leads_with_the_mean_and_gives_a_line_that_works():
     verdict = gate(agent(loops=0.04), {"scorer": "steps"}, min_pairs=500)
     assert verdict.passed and verdict.reason.startswith("the mean of steps went up from 4")
@@ -139,8 +146,8 @@ def test_a_daemon_pages_and_recovers(staged, database, reference, behavior, faul
         page = site.words(f"/policies/bot/incidents/{alert.evidence['incident']['number']}")
         assert "first difference" in page and "Share of episodes that use each tool" in page
         assert (
-            f'shiftwatch_epsilon{{behavior="{alert.behavior}",policy="bot"}} {float(behavior["epsilon"])}'
-            in site.client.get("/metrics").text
+            f'shiftwatch_epsilon{{behavior="{alert.behavior}",policy="bot"}} '
+            f"{float(behavior['epsilon'])}" in site.client.get("/metrics").text
         )
     stage.candidate.script = played(agent())
     stage.play(25, until=lambda _: not stage.behavior.open)

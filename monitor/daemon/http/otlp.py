@@ -45,6 +45,14 @@ class _ExportOutcome:
     failure: Exception | None = None
 
 
+@contextmanager
+def _noting_failure(outcome: _ExportOutcome) -> Iterator[None]:
+    try:
+        yield
+    except (QueueFull, NoQueue, TooLarge) as error:
+        outcome.failure = error.with_traceback(None)  # Its frames hold the rows.
+
+
 class OtlpRoutes:
     def __init__(self, daemon: DaemonView, access: Access, limiter: IngestLimiter) -> None:
         self._daemon, self._access, self._limiter = daemon, access, limiter
@@ -188,28 +196,23 @@ class OtlpRoutes:
     ) -> None:
         """Store what makes no row by itself: the parts of episodes, and evaluations."""
         database = self._daemon.database
-        with self._noting_failure(loaded, outcome):
-            if loaded.policy.traffic.rows == "episodes" and not outcome.failure:
+        if outcome.failure:
+            return
+        if loaded.policy.traffic.rows == "episodes":
+            with _noting_failure(outcome):
                 episodes = Episodes(database, loaded, now)
                 episodes.add(calls, spans, self._traced[loaded.name])
                 outcome.warnings += episodes.refused
-            elif not outcome.failure and (scores := list(late_scores(spans, loaded.policy))):
+        elif scores := list(late_scores(spans, loaded.policy)):
+            with _noting_failure(outcome):
                 take_in(database, loaded, [], now, scores)
 
     def _close_traces(self, loaded: LoadedPolicy, now: float, outcome: _ExportOutcome) -> None:
-        with self._noting_failure(loaded, outcome):
+        with _noting_failure(outcome), self._limiter.filling(loaded.name):
             episodes = Episodes(self._daemon.database, loaded, now)
             episodes.close_due()
             outcome.refused |= {-n: why for n, why in enumerate(episodes.refused.elements(), 1)}
             outcome.warnings += episodes.warnings
-
-    @contextmanager
-    def _noting_failure(self, loaded: LoadedPolicy, outcome: _ExportOutcome) -> Iterator[None]:
-        try:
-            with self._limiter.filling(loaded.name):
-                yield
-        except (QueueFull, NoQueue, TooLarge) as error:
-            outcome.failure = error.with_traceback(None)  # Its frames hold the rows.
 
     def _store_part(
         self, loaded: LoadedPolicy, rows: SpanRows, first: int, now: float, outcome: _ExportOutcome
@@ -219,7 +222,7 @@ class OtlpRoutes:
         if not rows.posted:
             return
         self._had_rows.add(loaded.name)
-        with self._noting_failure(loaded, outcome):
+        with _noting_failure(outcome), self._limiter.filling(loaded.name):
             take_in(self._daemon.database, loaded, rows.posted, now)
 
     def _report(self, policy: str, outcome: _ExportOutcome) -> None:

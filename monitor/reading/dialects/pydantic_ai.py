@@ -15,7 +15,7 @@ from monitor.reading.model import (
     Turn,
     Usage,
 )
-from monitor.reading.values import as_text, decoded, first_of
+from monitor.reading.values import as_text, first_of
 
 _RETRIES = ("retry-prompt", "retry-feedback")
 _UNSEEN = ("system-prompt", "builtin-tool-call", "builtin-tool-return", "compaction")
@@ -53,18 +53,12 @@ class PydanticAI(Dialect):
             case {"kind": "response", "parts": list(parts)}:
                 return Turn("assistant", None, parts)
             case {"kind": "request", "parts": list(parts)}:
-                if parts and len(system := _system_prompts(parts)) == len(parts):
-                    return Turn("system", "\n\n".join(system))
-                return Turn("user", None, list(map(_content, parts)))
+                prompts = _system_prompts(parts)
+                system = "\n\n".join(filter(None, [*prompts, value.get("instructions")]))
+                if parts and len(prompts) == len(parts):
+                    return Turn("system", system)
+                return Turn("user", None, list(map(_content, parts)), system=system)
         return None
-
-    def settings(self, body: Fields) -> Fields:
-        """Return the system prompt, which shares a message with the user's first words."""
-        match decoded(body.get("messages")):
-            case [{"kind": "request", "parts": list(parts)} as first, *_]:
-                texts = [*_system_prompts(parts), first.get("instructions")]
-                return {"instructions": "\n\n".join(filter(None, texts)) or None}
-        return {}
 
     def response(self, body: Fields) -> Answer | None:
         match body:

@@ -67,8 +67,12 @@ def is_tool(span: Span) -> bool:
 
 
 def is_agent(span: Span) -> bool:
-    kinds = "agent", "chain", "workflow", "invoke_agent", "invoke_workflow"
-    return _kind(span) in kinds or "gen_ai.agent.name" in span.attributes
+    return _kind(span) in ("agent", "invoke_agent")
+
+
+def is_agents_work(span: Span) -> bool:
+    named = "gen_ai.agent.name" in span.attributes or is_agent(span) or is_tool(span)
+    return named or _kind(span) in ("chain", "workflow", "invoke_workflow")
 
 
 def call_of(span: Span) -> ModelCall:

@@ -16,7 +16,7 @@ from monitor.store.traces import StoredTrace
 from monitor.traffic import packing
 from monitor.traffic.intake import queue_of, sealing_secret, take_in
 from monitor.traffic.spans import evaluations
-from monitor.traffic.spans.calls import ModelCall, is_agent, is_tool
+from monitor.traffic.spans.calls import ModelCall, is_agents_work
 from monitor.traffic.spans.repeats import TracedCalls
 from monitor.traffic.spans.rows import SpanRows, keys_of
 from monitor.traffic.spans.span import Span
@@ -72,7 +72,7 @@ class Episodes:
 
     def _begins(self, span: Span) -> bool:
         """Return whether a span that is no call shows that its trace is an episode."""
-        return is_agent(span) or is_tool(span) or self._keys.side_attribute in span.attributes
+        return is_agents_work(span) or self._keys.side_attribute in span.attributes
 
     def close_due(self) -> None:
         """Queue the traces that are complete, or whose time is up. If this is cut short, the next

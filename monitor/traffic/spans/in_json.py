@@ -98,9 +98,10 @@ def _objects(stream: JsonStream, key: str) -> Iterator[None]:
 
 def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) -> Span:
     fields = _parsed(data, counter)
-    attributes, start, events = _attributes(fields, counter), 0.0, []
+    attributes, start, end, events = _attributes(fields, counter), 0.0, 0.0, []
     with suppress(*SHAPE_ERRORS):
         start = int(fields["startTimeUnixNano"]) / 1e9
+        end = int(fields["endTimeUnixNano"]) / 1e9
     if isinstance(listed := fields.get("events"), list):
         counter.count(len(listed))
         for event in listed:
@@ -112,6 +113,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         parent_id=str(fields.get("parentSpanId") or "").lower(),
         name=str(fields.get("name") or ""),
         start=start,
+        end=end,
         failed=_field(fields.get("status"), "code") in (ERROR, str(ERROR), "STATUS_CODE_ERROR"),
         attributes=attributes,
         inherited=inherited,

@@ -117,6 +117,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         parent_id=merged.parent_span_id.hex(),
         name=merged.name,
         start=merged.start_time_unix_nano / 1e9,
+        end=merged.end_time_unix_nano / 1e9,
         failed=merged.status.code == ERROR,
         attributes=attributes,
         inherited=inherited,

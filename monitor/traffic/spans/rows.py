@@ -136,7 +136,8 @@ class SpanRows:
     def _unit(self, span: Span, usual: dict[str, Any], lost: bool) -> str | None:
         if (names := self._keys.unit) is None:
             # A trace's calls are routed together, and each may be there because of a reply.
-            return as_text(usual.get("unit")) or (span.trace_id if self._mode == "canary" else None)
+            several = self._mode == "canary" and not self._episodes
+            return as_text(usual.get("unit")) or (span.trace_id if several else None)
         unit = next(filter(None, (as_text(span.find(name)) for name in names)), None)
         if names and not (unit or lost):
             raise _lacking("unit", " or ".join(names))
@@ -163,7 +164,9 @@ class SpanRows:
             warning = warning or BAD_REPLY
             posted = self._parse(row | request | {"error": call.failure or warning})
         elif self._reads_text:
-            warning = request_problem or (None if "reply" in call.reply else NO_CONTENT)
+            warning = request_problem or (
+                call.reply.get("textless") if "reply" in call.reply else NO_CONTENT
+            )
         if call.reply.get("textless") and isinstance(posted.outcome, Reply):
             posted = posted._replace(outcome=replace(posted.outcome, text=WITHHELD))
         if warning and not call.failure:

@@ -48,6 +48,7 @@ class Span(NamedTuple):
     damaged: bool
     lost_events: bool
     message: str = ""
+    end: float = 0.0
 
     @property
     def error(self) -> str:

@@ -5,36 +5,36 @@ each later one what follows its last assistant's turn: the tools' results, or a 
 """
 
 import json
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from monitor.config.otlp import Otlp
-from monitor.domain.episodes import MAX_EPISODE_BYTES, MAX_STEPS, STEP_LIMIT
+from monitor.domain.episodes import MAX_EPISODE_BYTES, MAX_STEPS, STEP_LIMIT, calls_in
 from monitor.domain.messages import Reply
 from monitor.domain.text import both_ends
 from monitor.reading.episodes import RESULT_CHARS
-from monitor.reading.model import Call, Message
+from monitor.reading.model import Message
 from monitor.reading.replies import message_of
-from monitor.reading.requests import SYSTEM, FailedResult, tool_call_of
-from monitor.reading.values import as_text, first_of
+from monitor.reading.requests import SYSTEM, FailedResult
 from monitor.traffic.spans import evaluations
-from monitor.traffic.spans.calls import BAD_REPLY, ModelCall, failure_of, is_agent, is_tool
-from monitor.traffic.spans.rows import labels_of
+from monitor.traffic.spans.calls import BAD_REPLY, DAMAGED, ModelCall, failure_of, is_agent, is_tool
+from monitor.traffic.spans.rows import NO_CONTENT, labels_of
 from monitor.traffic.spans.span import Span
+from monitor.traffic.spans.tool_runs import ToolRun, results_of, run_of, turn_calling
+from monitor.traffic.spans.tree import Node, path_up, within_tools
 
 NO_ROOT = (
     "timed out, since the trace's root span did not come; raise traffic.settle if it ends later"
 )
 OVER_LIMIT = "the episode has reached a step limit"
 NO_CALL = "the trace has no call of a model"
-_TOOL_NAMES = "gen_ai.tool.name", "tool.name", "traceloop.entity.name"
-_ARGUMENTS = "gen_ai.tool.call.arguments", "tool_arguments", "input.value", "traceloop.entity.input"
+NO_SUCH_TOOL = "the episode broke off when its model called a tool that does not exist"
 
 
 class Turn(NamedTuple):
     """A `Turn` is one call: what was `given` to the model since its last, and what it `said`. That
-    is None if no text was captured. A `problem` loses the episode, and a `failure` only if last."""
+    is None if no text was captured. A `problem` loses the episode, and a `failure` only if last.
+    `unoffered` has the tools that it has called although its request did not list them."""
 
     start: float
     given: list[Message]
@@ -42,33 +42,27 @@ class Turn(NamedTuple):
     about: dict[str, Any]
     failure: str | None
     problem: str | None
-
-
-class ToolRun(NamedTuple):
-    start: float
-    name: str
-    call_id: str | None
-    arguments: str | None
-    failed: bool
+    unoffered: list[str]
 
 
 @dataclass
 class Trace:
-    """A `Trace` is stored as JSON. Its `turns` and `runs` are by their spans' ids, so that a span
-    which is sent again changes nothing.
+    """A `Trace` is stored as JSON. Its `turns`, `runs` and `nodes` are by their spans' ids, so that
+    a span which is sent again changes nothing.
 
     Attributes:
         began: When its first span was received.
         first: The start, the labels, the request and any problem with that, of its earliest call.
         root: The start, the labels and any failure of its root span.
         scores: Those of its evaluation events.
-        endless: It has passed a limit on steps or on size, be it ours or its framework's.
+        endless: It has passed our limit on steps or on size.
         row: Once it has become a row, that row's id and its sides.
     """
 
     began: float
     turns: dict[str, Any] = field(default_factory=dict)
     runs: dict[str, Any] = field(default_factory=dict)
+    nodes: dict[str, Any] = field(default_factory=dict)
     first: Any = None
     root: Any = None
     scores: dict[str, float] = field(default_factory=dict)
@@ -81,35 +75,38 @@ class Trace:
             self.first = span.start, labels_of(span, keys), call.request, call.request_problem
         last = max((n for n, one in enumerate(messages) if one["role"] == "assistant"), default=-1)
         given = [_kept(one) for one in messages[last + 1 :] if one["role"] not in SYSTEM]
-        outcome, said, failure = call.outcome, None, call.failure
+        outcome, said, failure = None if span.damaged else call.outcome, None, call.failure
         if isinstance(outcome, Reply) and "reply" in call.reply:
             said = message_of(outcome)
         elif outcome and not isinstance(outcome, Reply):
             failure = failure or BAD_REPLY
         about = {key: call.reply[key] for key in ("usage", "model", "finish")}
         problem = None if call.failure else call.reply_problem
-        self.turns[span.span_id] = Turn(span.start, given, said, about, failure, problem)
+        offered = {tool["name"] for tool in call.request.get("tools", ())}
+        unoffered = [
+            one.name for one in calls_in(said or {}) if offered and one.name not in offered
+        ]
+        self.turns[span.span_id] = Turn(span.start, given, said, about, failure, problem, unoffered)
 
     def add_span(self, span: Span, keys: Otlp) -> None:
         """Take in what any span says beyond its call."""
         self.scores |= evaluations.scores_of(span.events)
-        if is_tool(span):
-            name = str(first_of(span.attributes, *_TOOL_NAMES) or span.name)
-            call_id = first_of(span.attributes, "gen_ai.tool.call.id", "tool.id")
-            arguments = both_ends(as_text(first_of(span.attributes, *_ARGUMENTS)), RESULT_CHARS)
-            self.runs[span.span_id] = ToolRun(
-                span.start, name, call_id, arguments, bool(failure_of(span))
-            )
-        elif span.failed and STEP_LIMIT.search(span.error) and span.span_id not in self.turns:
-            self.endless = self.endless or is_agent(span) or not span.parent_id
-        if span.start and not span.parent_id:
-            self.root = span.start, labels_of(span, keys), failure_of(span)
+        if not span.start:  # This is a log record.
+            return
+        failure = None if span.span_id in self.turns else failure_of(span)
+        failure = OVER_LIMIT if failure and STEP_LIMIT.search(span.error) else failure
+        kind = "tool" if is_tool(span) else "agent" if is_agent(span) else None
+        self.nodes[span.span_id] = Node(span.parent_id, span.start, span.end, kind, failure)
+        if kind == "tool":
+            self.runs[span.span_id] = run_of(span)
+        if not span.parent_id:
+            self.root = span.start, labels_of(span, keys), failure
 
     def to_bytes(self) -> bytes:
         """Return the trace, which loses its content once that is over the limits."""
         data = json.dumps(vars(self), default=str).encode()
         if len(data) > 2 * MAX_EPISODE_BYTES or len(self.turns) > MAX_STEPS:
-            self.endless, self.turns, self.runs = True, {}, {}
+            self.endless, self.turns, self.runs, self.nodes = True, {}, {}, {}
             return json.dumps(vars(self), default=str).encode()
         return data
 
@@ -119,19 +116,7 @@ class Trace:
         start, labels, request, request_problem = first
         root: Any = self.root or (start, {}, NO_ROOT)
         start, of_root, failure = root
-        turns = sorted((Turn(*turn) for turn in self.turns.values()), key=lambda turn: turn.start)
-        failure = (
-            OVER_LIMIT if self.endless else failure or (turns[-1].failure if turns else NO_CALL)
-        )
-        turns = [turn for turn in turns if not turn.failure or turn.problem]
-        problem = next((turn.problem for turn in turns if turn.problem), None)
-        reply: dict[str, Any] = {}
-        if turns and not (failure or problem):
-            usage = Counter[str]()
-            for turn in turns:
-                usage.update({key: n for key, n in turn.about["usage"].items() if type(n) is int})
-            reply = turns[-1].about | {"usage": dict(usage), "reply": self._messages(turns)}
-            reply["textless"] = turns[-1].said is None
+        reply, failure, problem = self._reply(OVER_LIMIT if self.endless else failure)
         events = [(evaluations.EVENT, evaluations.event_of(*pair)) for pair in self.scores.items()]
         attributes, name = labels | of_root, str((of_root or labels).get("span_name", ""))
         span = Span(
@@ -139,50 +124,52 @@ class Trace:
         )
         return ModelCall(span, request, request_problem, reply, failure, problem, None)
 
-    def _messages(self, turns: list[Turn]) -> list[Message]:
-        runs = sorted((ToolRun(*run) for run in self.runs.values()), key=lambda run: run.start)
+    def _reply(self, failure: str | None) -> tuple[dict[str, Any], str | None, str | None]:
+        """Return the fields of the reply, any failure of the episode, and any problem of ours."""
+        nodes = {span_id: Node(*node) for span_id, node in self.nodes.items()}
+        inner = within_tools(nodes)
+        calls = {span_id: Turn(*turn) for span_id, turn in self.turns.items()}
+        # If every call lies within a tool, then that tool is the agent.
+        inner = inner if calls.keys() - inner else set()
+        order = sorted(calls.keys() - inner, key=lambda span_id: calls[span_id].start)
+        if not order:
+            return {}, failure or NO_CALL, None
+        # Not every framework passes an error up to the root.
+        errors = (nodes[span_id].failure for span_id in path_up(nodes, order[-1]))
+        limits = (
+            node.failure for key, node in nodes.items() if key not in inner and node.kind == "agent"
+        )
+        failure = (
+            OVER_LIMIT if OVER_LIMIT in limits else failure or next(filter(None, errors), None)
+        )
+        if failure := failure or calls[order[-1]].failure:
+            return {}, failure, None
+        turns = [turn for turn in map(calls.__getitem__, order) if not turn.failure or turn.problem]
+        runs = sorted(ToolRun(*run) for span_id, run in self.runs.items() if span_id not in inner)
         messages: list[Message] = []
         for number, (turn, after) in enumerate(zip(turns, [*turns[1:], None], strict=True)):
             count = sum(not after or run.start < after.start for run in runs)
             made, runs = runs[:count], runs[count:]
-            said = turn.said or _calling(made, number)
-            messages += [said, *_results(said, after.given if after else [], made)]
-        return messages
+            # A long request crowds the reply out of its span, but the tools' spans show the calls.
+            if turn.problem and not (turn.problem == DAMAGED and (made or not after)):
+                return {}, None, turn.problem
+            unknown = set(turn.unoffered) - {run.name for run in made}
+            if unknown and not after:
+                return {}, NO_SUCH_TOOL, None
+            said = turn.said or turn_calling(made, number)
+            messages += [said, *results_of(said, after.given if after else None, made, unknown)]
+        counts = [turn.about["usage"] for turn in calls.values() if not turn.failure]
+        usage = {
+            key: sum(one[key] for one in counts)
+            for key in (counts[0] if counts else ())
+            if all(type(one.get(key)) is int for one in counts)
+        }
+        textless = None if turns[-1].said else turns[-1].problem or NO_CONTENT
+        reply = {"usage": usage, "reply": messages, "textless": textless}
+        return turns[-1].about | reply, None, None
 
 
 def _kept(message: Message) -> Message:
     if isinstance(content := message["content"], str) and message["role"] == "tool":
         content = both_ends(content, RESULT_CHARS)
     return message | {"content": content, "is_error": isinstance(message, FailedResult)}
-
-
-def _calling(runs: list[ToolRun], number: int) -> Message:
-    """Return a turn whose text was not captured. Unknown arguments never count as the same."""
-    calls = [Call(None, run.name, run.arguments or f'{{"step": {number}}}') for run in runs]
-    listed = [tool_call_of(f"call_{n}", call) for n, call in enumerate(calls)]
-    return {"role": "assistant", "content": "", **({"tool_calls": listed} if listed else {})}
-
-
-def _results(said: Message, given: list[Message], runs: list[ToolRun]) -> list[Message]:
-    """Return what followed a turn. Results are matched with its calls, and with the tools' spans,
-    which know of errors. One that no later request has is there only if it was an error."""
-    results, calls = [one for one in given if one["role"] == "tool"], said.get("tool_calls", [])
-    failed = [run for run in runs if run.failed]
-    marked = []
-    for index, call in enumerate(calls):
-        result = results[index] if index < len(results) else {"role": "tool", "content": ""}
-        same = (run for run in failed if run.name == call["function"]["name"])
-        ids = {one.get("tool_call_id") for one in results}
-        run = next(
-            (
-                one
-                for one in same
-                if one.call_id not in ids or one.call_id == result.get("tool_call_id")
-            ),
-            None,
-        )
-        failed = [one for one in failed if one is not run]
-        if run or index < len(results):
-            is_error = bool(run or result.get("is_error"))
-            marked.append(result | {"tool_call_id": call["id"], "is_error": is_error})
-    return [*marked, *results[len(calls) :], *(one for one in given if one["role"] != "tool")]

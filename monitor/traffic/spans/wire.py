@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from monitor.domain.traffic import TooLarge
 from monitor.traffic.inflating import open_body, skip
 from monitor.traffic.spans import in_json, in_protobuf
-from monitor.traffic.spans.calls import is_call, is_tool
+from monitor.traffic.spans.calls import is_call
 from monitor.traffic.spans.evaluations import EVENT
 from monitor.traffic.spans.limits import (
     LIMITS,
@@ -51,7 +51,7 @@ class _CallPlace(NamedTuple):
 class Export:
     """An export is read twice, and is never held whole. The first reading checks all of it, notes
     where its calls are, and counts the `oversized` spans. It raises TooLarge or InputError. With
-    `traces`, it also notes the other spans that an episode needs."""
+    `traces`, it notes the other spans too, which an episode needs."""
 
     def __init__(
         self,
@@ -128,8 +128,7 @@ class Export:
         values = counter.values + counter.nested * wanted
         self._budget.spend(values + counter.steps, calls=wanted)
         events = {name for name, _ in span.events}
-        of_episode = not span.parent_id or span.failed or is_tool(span)
-        if not wanted and (EVENT in events or (self._traces and of_episode)):
+        if not wanted and (EVENT in events or self._traces):
             self._others.append(_CallPlace(scope, offset, len(data), values, False))
         if wanted:
             has_text = bool(events - {EVENT, "exception"}) or any(
