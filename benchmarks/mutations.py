@@ -446,6 +446,30 @@ BREAKS = {
         "if False:",
         "rounds/test_unusual.py -k changed_too",
     ),
+    "agents: an episode that never ends has looped": (
+        "rounds/scoring.py",
+        "= scorer.if_unfinished",
+        "= np.nan",
+        "workflows/test_agents.py -k always_reaches",
+    ),
+    "agents: a pass waits for the scores beyond a range": (
+        "scorers/beyond_range.py",
+        "(scores < low) | (scores > high)",
+        "0.0",
+        "workflows/test_agents.py -k rare_loops",
+    ),
+    "agents: a tool is shown to be within tolerance both ways": (
+        "betting/members.py",
+        "np.stack([values, 1 - values], axis=-1)",
+        "np.stack([1 - values, 1 - values], axis=-1)",
+        "betting/test_means_and_members.py -k exactly_epsilon",
+    ),
+    "agents: a trace without its root is lost": (
+        "traffic/spans/trace.py",
+        "self.root or (start, {}, NO_ROOT)",
+        "self.root or (start, {}, None)",
+        "traffic/test_episodes.py -k without_a_root",
+    ),
 }
 
 

@@ -22,7 +22,7 @@ from tests import ROOT
 from tests.support import completion, play
 
 POLICIES = ROOT / "policies"
-POSTED = ("canary", "shadow")
+POSTED = ("canary", "shadow", "agent")
 NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter", *POSTED})
 SETS = {name: name for name in NAMES} | {"streaming": "structured"}
 WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
@@ -223,7 +223,8 @@ def test_a_policy_passes_check_without_warnings(name, cli):
 @pytest.mark.parametrize("name", POSTED)
 def test_a_policy_for_traffic_passes_check_without_warnings(name, cli):
     (report,) = cli("check", POLICIES / f"{name}.yaml", "--json").json["policies"]
-    assert (report["name"], report["traffic"], report["warnings"]) == (name, name, [])
+    mode = "shadow" if name == "shadow" else "canary"
+    assert (report["name"], report["traffic"], report["warnings"]) == (name, mode, [])
 
 
 INCIDENTS = [

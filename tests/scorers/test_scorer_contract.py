@@ -12,10 +12,11 @@ from monitor.rounds.scoring import score_pairs
 from monitor.scorers import base
 from monitor.scorers.registry import BUILTIN, find_scorer
 from tests.support import asked
+from tests.support.episodes import episode
 
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 # Each scorer has sample options here. Scorers that load a model are in `MODELS`.
-OPTIONS = {"regex": {"pattern": r"\d"}}
+OPTIONS = {"regex": {"pattern": r"\d"}, "used_tool": {"tool": "f"}}
 MODELS = {
     "classifier": {"model": SENTIMENT, "label": "negative"},
     "embedding": {},
@@ -36,7 +37,7 @@ TEXTS = [
 ]
 KNOWN = {"prompt_tokens": 5, "completion_tokens": 5, "latency": 0.1, "logprobs": (("a", -1.0),)}
 KNOWN |= {"first_token": 0.05, "tokens_per_second": 80.0, "reasoning_tokens": 3}
-KNOWN |= {"provided": {"provided": 1.0}}
+KNOWN |= {"provided": {"provided": 1.0}, "messages": tuple(episode("f!")), "tools": ("f",)}
 REPLIES = [Reply(text, **KNOWN) for text in TEXTS]
 REPLIES.append(Reply("", "filtered", tool_calls=(ToolCall("f", "{"),), **KNOWN))
 
@@ -72,7 +73,7 @@ def test_scorer(scorer):
     assert scores.shape == (1 if scorer.per_round else len(pairs), 2, *scorer.shape())
     assert np.isfinite(scores).all() and scorer.vector == bool(scorer.shape())
     assert all(isinstance(scorer.extracted_from(PROMPT, reply), str | None) for reply in REPLIES)
-    alone = run(scorer, [Pair(PROMPT, Failure("lost", "timeout"), REPLIES[0])], seed=1)
+    alone = run(scorer, [Pair(PROMPT, Failure("lost", "server_error"), REPLIES[0])], seed=1)
     assert np.isnan(alone[0, 0]).all()
     if scorer.pairwise:
         assert np.isnan(alone).all()

@@ -11,6 +11,7 @@ import yaml
 import monitor
 from monitor.domain.errors import InputError, WorkError
 from monitor.reading.episodes import episode_in
+from tests import ROOT
 from tests.support.episodes import episode
 from tests.support.scripted import HISTORY, UNUSED
 from tests.support.viewing import Viewer, words_of
@@ -252,3 +253,12 @@ def test_a_stream_of_episodes_is_replayed(cli, tmp_path):
     said = cli("replay", path, "--policy", tmp_path / "p.yaml", "--json", status=1).json
     assert [(one["behavior"], one["row"] // 50) for one in said["alerts"]] == [("used_tool", 6)]
     assert not said["skipped"] and not said["behaviors"][1]["losses"]
+
+
+def test_the_gate_of_the_guide_names_the_skipped_tool(cli, tmp_path):
+    guide = (ROOT / "docs/guides/test-an-agent.md").read_text()
+    code, policy = re.findall(r"```\w+\n(.*?)```", guide, re.S)[:2]
+    (tmp_path / "guides_agent.py").write_text(code)
+    (tmp_path / "policy.yaml").write_text(policy.replace('"agent:', '"guides_agent:'))
+    verdict = cli("gate", tmp_path / "policy.yaml", "--max-pairs", 2000, "--json", status=1).json
+    assert "verify_identity: in 100% of episodes, now in" in verdict["shifts"][0]["summary"]
