@@ -238,14 +238,14 @@ BREAKS = {
     ),
     "a lost reply raises a history's bound": (
         "betting/history/bounds.py",
-        "np.fmin(inside, 1.0)",
-        "np.fmax(inside, 0.0)",
+        "(np.fmin(inside, 1.0) *",
+        "(np.fmax(inside, 0.0) *",
         "rounds/test_history.py -k lost_reply",
     ),
     "and wins no bet against it": (
         "betting/history/bets.py",
-        "np.fmax(watched, 0.0)",
-        "np.fmin(watched, 1.0)",
+        "np.fmax(watched, 0.0)[",
+        "np.fmin(watched, 1.0)[",
         "rounds/test_history.py -k lost_reply",
     ),
     "a history's bound has a reserve": (

@@ -238,3 +238,16 @@ def test_the_demo_learns_a_real_model_and_catches_its_swap(cli):
     said = cli("demo", "--json", status=0).json
     assert 0 < said["pairs"] - said["swapped_at"] <= 32
     assert said["alerts"][0]["examples"][0]["candidate_extracted"].startswith('usually "')
+
+
+def test_frequencies_that_depend_on_the_load_are_not_watched(watch, host, monkeypatch):
+    each = asking.Asker.each
+
+    def at_load(asker, prompts):
+        host.lean = 0.9 if asker.spec.concurrency < 8 else 0.1
+        return each(asker, prompts)
+
+    monkeypatch.setattr(asking.Asker, "each", at_load)
+    assert "depends on its load" in watch().out
+    unusual, *others = written()["behaviors"]
+    assert unusual["epsilon"] > 0.05 and "text" not in [one["scorer"] for one in others]

@@ -70,6 +70,13 @@ class Asker:
                 replace(self.sides, candidate=endpoint), prompts, self.rng, _DEADLINE
             )
 
+    async def at_two_loads(self, prompts: Sequence[Prompt]) -> tuple[list[Pair], list[Pair]]:
+        """Ask half of the prompts with as many at once as usual, and half with few. A server's
+        rounding can depend on the size of its batches, and then its replies do too."""
+        few = self.spec.model_copy(update={"concurrency": max(self.spec.concurrency * 3 // 8, 1)})
+        half = len(prompts) // 2
+        return await self.each(prompts[:half]), await replace(self, spec=few).each(prompts[half:])
+
     async def each(self, prompts: Sequence[Prompt]) -> list[Pair]:
         """Return a pair for each prompt, in order. A request that was dropped is sent again, so
         that no prompt is favored. Raise WorkError if the endpoint stops answering."""

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -23,7 +24,7 @@ FEWEST_FRESH, MOST_FRESH = 400, 1200
 """After the learning, this many random draws begin the history, so that it can fire at once."""
 WAVERING = "wavering"
 UNUSUAL, PROMPT_TOKENS = Unusual(), PromptTokens(learn=5)
-LEAST_TEXT_EPSILON = 0.05
+LEAST_TEXT_EPSILON, _MOST_EPSILON = 0.05, 0.5
 _LOAD_FACTOR = 3
 """A server that gives new replies at all gives several times as many when it is busy."""
 _STEADY_SHARE, _FEWEST_WAVERING, _FEWEST_PROMPTS = 0.9, 5, 10
@@ -32,7 +33,8 @@ _STEADY_SHARE, _FEWEST_WAVERING, _FEWEST_PROMPTS = 0.9, 5, 10
 @dataclass(frozen=True)
 class Choice:
     """A `Choice` has the `prompts` to watch, of that many `tried`, with the pairs to learn them
-    from and the `fresh` ones that followed. `text_epsilon` is None if too few prompts waver."""
+    from and the `fresh` ones that followed. `text_epsilon` is None if too few prompts waver, or if
+    how they waver depends much on the server's load."""
 
     tried: int
     prompts: list[Prompt]
@@ -70,12 +72,14 @@ async def choose(asker: Asker, prompts: Sequence[Prompt], most_fresh: int) -> Ch
     )
     most = WITH_WAVERING if len(wavering) >= _FEWEST_WAVERING else MAX_LEARNED
     kept = _enough([*wavering[: most // 2], *steady, *wavering[most // 2 :]][:most], len(prompts))
-    pairs += await asker.each(kept * (UNUSUAL.learn - TRIES))
+    at_loads = await asker.at_two_loads(kept * (UNUSUAL.learn - TRIES))
+    pairs += chain(*at_loads)
     learned = _usual(UNUSUAL, pairs, UNUSUAL.learn)
     kept = _enough(
         [one for one in kept if learned[one.key].done and learned[one.key].counts], len(prompts)
     )
-    fresh = await asker.each(draw_prompts(kept, fresh_draws(len(pairs), most_fresh), asker.rng))
+    drawn = draw_prompts(kept, fresh_draws(len(pairs), most_fresh), asker.rng)
+    fresh = [*chain(*await asker.at_two_loads(drawn))]
     later, tokens = (
         _usual(UNUSUAL, fresh, len(fresh) + 1),
         _usual(PROMPT_TOKENS, pairs + fresh, len(pairs + fresh) + 1),
@@ -94,15 +98,19 @@ async def choose(asker: Asker, prompts: Sequence[Prompt], most_fresh: int) -> Ch
         for gist, count in later[key].counts.items()
         if gist not in learned[key].counts
     )
+    busy, calm = (_usual(UNUSUAL, part, UNUSUAL.learn) for part in at_loads)
+    by_load = _swing((busy[key], calm[key]) for key in wavers)
+    by_time = _swing((learned[key], later[key]) for key in wavers)
+    text_epsilon = max(_LOAD_FACTOR * by_load, by_time, LEAST_TEXT_EPSILON)
+    # Other people's load brings new replies too, about a fifth as often as ours moves known ones.
+    unseen = max(_LOAD_FACTOR * new / len(fresh), by_load * len(wavers) / len(kept) / 3)
     return Choice(
         len(prompts),
         list(tagged.values()),
         [pair for pair in pairs if pair.prompt.key in tagged],
         fresh,
-        _rounded_up(max(_LOAD_FACTOR * new / len(fresh), UNUSUAL.default_epsilon())),
-        _rounded_up(max(_swing((learned[key], later[key]) for key in wavers), LEAST_TEXT_EPSILON))
-        if wavers
-        else None,
+        _rounded_up(max(unseen, UNUSUAL.default_epsilon())),
+        _rounded_up(text_epsilon) if wavers and text_epsilon < _MOST_EPSILON else None,
         all(len(tokens[key].counts) == 1 for key in tagged),
     )
 
@@ -136,12 +144,12 @@ def _enough(kept: list[Prompt], tried: int) -> list[Prompt]:
 
 def _swing(stretches: Iterable[tuple[UsualReplies, UsualReplies]]) -> float:
     """Return how far the share of a prompt's commonest reply has clearly moved between two
-    stretches of time, beyond what chance explains."""
+    stretches of calls, beyond what chance explains."""
     excess = []
     for first, second in stretches:
-        top = max(first.counts, key=first.counts.__getitem__)
         m, n = sum(first.counts.values()), sum(second.counts.values())
-        if n > 1:
+        if min(m, n) > 1:
+            top = max(first.counts, key=first.counts.__getitem__)
             p, q = first.counts[top] / m, second.counts.get(top, 0) / n
             excess.append((p - q) ** 2 - p * (1 - p) / (m - 1) - q * (1 - q) / (n - 1))
     least = np.mean(excess) - 2 * np.std(excess) / math.sqrt(len(excess)) if excess else 0.0
@@ -149,4 +157,4 @@ def _swing(stretches: Iterable[tuple[UsualReplies, UsualReplies]]) -> float:
 
 
 def _rounded_up(share: float) -> float:
-    return min(math.ceil(round(100 * share, 6)) / 100, 0.5)
+    return min(math.ceil(round(100 * share, 6)) / 100, _MOST_EPSILON)

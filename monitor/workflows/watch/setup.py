@@ -6,6 +6,7 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
@@ -104,6 +105,8 @@ def set_up(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     talk.say(
         f"Learned {len(choice.prompts)} of {choice.tried} prompts{wavering}. Wrote {wish.out}."
     )
+    if choice.wavering and not choice.text_epsilon:
+        talk.say("How often it gives each of those depends on its load, so that is not watched.")
     if not (prices or wish.calls):
         talk.say(f"No price is known, so it gets {allowance.calls} calls a day; --calls sets that.")
     return loaded
@@ -126,8 +129,9 @@ def resume(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     talk.agree(calls := len(learning) + draws, calls * price)
     with talk.progress(calls) as advance:
         asker = Asker(spec, generation, advance)
-        pairs = asyncio.run(asker.each(learning + draw_prompts(loaded.prompts, draws, asker.rng)))
-    asyncio.run(_teach(database, loaded, pairs[: len(learning)], pairs[len(learning) :]))
+        parts = learning, draw_prompts(loaded.prompts, draws, asker.rng)
+        learned, fresh = ([*chain(*asyncio.run(asker.at_two_loads(part)))] for part in parts)
+    asyncio.run(_teach(database, loaded, learned, fresh))
     return loaded
 
 
