@@ -448,7 +448,7 @@ BREAKS = {
     ),
     "agents: an episode that never ends has looped": (
         "rounds/scoring.py",
-        "= scorer.if_unfinished",
+        "= scorer.if_unfinished(tops.get(name, np.nan))",
         "= np.nan",
         "workflows/test_agents.py -k always_reaches",
     ),
@@ -466,8 +466,8 @@ BREAKS = {
     ),
     "agents: a trace without its root is lost": (
         "traffic/spans/trace.py",
-        "self.root or (start, {}, NO_ROOT)",
-        "self.root or (start, {}, None)",
+        "(start, {}, NO_ROOT)",
+        "(start, {}, None)",
         "traffic/test_episodes.py -k without_a_root",
     ),
 }

@@ -71,16 +71,19 @@ def build_scorer(name: str | None, options: Sequence[str] | None) -> "Scorer | N
     return None if name is None else scorer_from_flags(name, values)
 
 
-def default_scorer(file: "PairFile") -> str | None:
-    """Return `text`, unless the first 20 rows hold scores. One row is too few to tell, as a reply
-    can be a number."""
+def default_scorers(file: "PairFile") -> list[str | None]:
+    """Return scorers that suit the first 20 rows, or None in their place if those hold scores. One
+    row is too few to tell, as a reply can be a number."""
+    from monitor.domain.episodes import path_of
+
     try:
         list(islice(file.scores(), 20))
     except InputError as error:
-        if "not a finite number" in str(error):
-            return "text"
-        raise
-    return None
+        if "not a finite number" not in str(error):
+            raise
+        replies = (one for _, pair in islice(file.replies(), 20) for one in pair.outcomes)
+        return ["tool_mix", "looped", "steps", "text"] if any(map(path_of, replies)) else ["text"]
+    return [None]
 
 
 def refuse_beside_policy(context: typer.Context, *names: str) -> None:

@@ -62,7 +62,7 @@ def report(
         raise InputError("--incident goes with a policy's name, and without --epoch")
     order = pairfile.chosen_order(shuffle, in_order or shuffle is False)
     if is_file:
-        from monitor.workflows.report import empty_report, replayed_report
+        from monitor.workflows.report import FILE_ALPHA, empty_report, replayed_report
 
         file = PairFile(path, assignments("--column", column), encoding, decimal, split)
         flags = [f"--option={value}" for value in option or ()]
@@ -70,9 +70,15 @@ def report(
         given = {"encoding": encoding, "decimal": decimal, "split": split}
         flags += [f"--{flag}={value}" for flag, value in given.items() if value]
         try:
-            scorer = pairfile.default_scorer(file) if scorer is None else scorer
-            scoring = pairfile.build_scorer(scorer, option)
-            result = replayed_report(file, scorer, scoring, epsilon, direction, order, flags)
+            tried = pairfile.default_scorers(file) if scorer is None else [scorer]
+            alpha = FILE_ALPHA / len(tried)
+            for one in tried:
+                scoring = pairfile.build_scorer(one, option)
+                result = replayed_report(
+                    file, one, scoring, epsilon, direction, order, flags, alpha
+                )
+                if result.finding and result.finding.verdict == "shift":
+                    break
         except NoRowsError as error:
             result = empty_report(file, epsilon, direction, str(error))
     else:

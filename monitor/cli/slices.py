@@ -73,7 +73,7 @@ def slices(
         from monitor.workflows.report import replayed_report
 
         file = PairFile(Path(sources[0]), assignments("--column", column), encoding, split=split)
-        scorer = pairfile.default_scorer(file) if scorer is None else scorer
+        scorer = pairfile.default_scorers(file)[-1] if scorer is None else scorer
         scoring = pairfile.build_scorer(scorer, option)
         case = replayed_report(file, scorer, scoring, 0.0, "any", "shuffled", []).cases[0]
         result = slicer.of_pairs(case.pairs, case.behavior.name)

@@ -131,7 +131,8 @@ class Behavior(Spec):
             try:
                 Tolerance((value or 0.0) / self.width, bins=bins)
             except InputError as error:
-                raise KeyProblem(str(error), key) from None
+                mean = "; for the score's units, add `of: mean` and a `range`" * ((value or 0) >= 1)
+                raise KeyProblem(f"{error}{mean}", key) from None
         return self
 
     @property

@@ -47,7 +47,7 @@ class ConversationLog:
         rows_read: The number of rows that gave a prompt.
         closed: The number of rows whose conversation ends with its reply.
         earlier_calls: The number of rows with a tool call in an earlier turn that gave no prompt.
-        outcomes: The number of rows that have several of the assistant's turns, and an outcome.
+        outcomes: The number of rows in which a tool has been run, and that have an outcome.
         episodes: If the rows are read as episodes, the first few thousand, with their prompts.
         sampled: A note on each file of which only a sample was read.
         tools: By their names, the latest set of tools as written and as parsed.
@@ -170,8 +170,9 @@ def read_log(
 
 
 def _is_episode(row: Row, request: Request) -> bool:
-    turns = sum(message["role"] == "assistant" for message in request.messages)
-    return turns > 1 and bool(outcomes_of(row))
+    return any("tool_calls" in message for message in request.messages[:-1]) and bool(
+        outcomes_of(row)
+    )
 
 
 def _add_episode(log: ConversationLog, row: Row, exchange: Exchange, split: str | None) -> None:

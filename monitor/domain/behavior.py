@@ -67,7 +67,8 @@ class BehaviorStatus:
         memory: The name of what it remembers of each prompt, if anything.
         learned: How far its prompts are learned, if its scorer learns them.
         width: For a mean, the width of its range. Epsilons and distances are kept as shares of it.
-        tools: For `tool_mix`, how many of the reference's episodes have used each tool.
+        tools: How many of the reference's episodes have used each tool, if that matters to it.
+        needed_tools: Its scorer can see nothing unless the reference uses these.
         measure: The unit of its scores, or `share` for a rate, where that is known.
     """
 
@@ -103,6 +104,7 @@ class BehaviorStatus:
     learned: LearnedPrompts | None = None
     width: float | None = None
     tools: Mapping[str, int] | None = None
+    needed_tools: Sequence[str] = ()
 
     def in_units(self, share: float) -> float:
         """Return an epsilon or a distance as the policy would give it."""
@@ -112,7 +114,9 @@ class BehaviorStatus:
     def rare_tools(self) -> list[str]:
         """Return the tools that could vanish altogether, and stay within the tolerance."""
         limit = self.epsilon * self.evidence.pairs
-        return [name for name, count in (self.tools or {}).items() if count <= limit]
+        return [
+            name for name, count in (self.tools or {}).items() if self.vector and count <= limit
+        ]
 
     @property
     def parts(self) -> tuple[Group, ...]:
@@ -260,6 +264,8 @@ class BehaviorStatus:
         direction = "any" if self.width or self.vector else self.direction  # These need no 0 or 1.
         due = sight.failing or self.evidence.cleared
         blind = sight.blindness(self.name, self.epsilon, direction) if due else None
+        if due and (unused := set(self.needed_tools).difference(self.tools or ())):
+            blind = f"{self.name} needs {min(unused)}, which the reference has never called"
         if self.learned:
             waits = self.learned.learning and self.evidence.cleared
             learning = f"{self.name} is still learning some prompts" if waits else None
@@ -344,6 +350,7 @@ class BehaviorStatus:
             "alarm": data.get("alarm") and Alarm(*data["alarm"][:3]),
             "sight": ScorerRecord.from_stored(data["sight"]) if "sight" in data else ScorerRecord(),
             "learned": data.get("learned") and LearnedPrompts(*data["learned"]),
+            "needed_tools": tuple(data.get("needed_tools", ())),
             "open": tuple(OpenTest(*test) for test in data.get("open", ())),
             "announced": tuple((name, Gap(*gap)) for name, gap in data.get("announced", ())),
         }
@@ -368,7 +375,7 @@ class BehaviorStatus:
         if self.width:
             shown |= {key: self.in_units(shown[key]) for key in _DISTANCES if shown.get(key)}
             shown["of"] = "mean"
-        if self.tools is not None:
+        if self.tools is not None and self.vector:
             shown["rare_tools"] = self.rare_tools
         if self.later:
             shown["later_turns"] = self.later.standing.to_json() | {

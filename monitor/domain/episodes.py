@@ -10,17 +10,16 @@ from monitor.domain.messages import UNFINISHED, Failure, Outcome, Pair, Reply, T
 
 MAX_STEPS, MAX_EPISODE_BYTES = 10_000, 8 << 20
 STEP_LIMIT = re.compile(
-    r"max\w*?.?(turn|step|iter)|recursion|usage.?limit|step.?limit|time(d.)?out", re.IGNORECASE
+    r"max\w*?.?(turn|step|iter)|recursion|UsageLimitExceeded|step.?limit|never ended", re.IGNORECASE
 )
 """Frameworks name the error so with which they end an episode that goes on for too long."""
 ODD_TOOL = "(odd name)"
-_TOOL_NAME = re.compile(r"[\w.:/ -]{1,128}")
+_TOOL_NAME = re.compile(r"[\w.:/@|+#-]{1,128}|([^\W\d]|[ -]){1,64}")
 MAX_SHOWN, _MAX_COUNTED = 6, 256
 
 
 def never_ended(outcome: Outcome) -> bool:
-    reasons = UNFINISHED, "timeout", "round_deadline"
-    return isinstance(outcome, Failure) and outcome.reason in reasons
+    return isinstance(outcome, Failure) and outcome.reason in (UNFINISHED, "timeout")
 
 
 def is_episode(outcome: Outcome) -> bool:
@@ -76,6 +75,18 @@ def tool_uses(references: Iterable[Outcome], candidates: Iterable[Outcome]) -> l
         for name in sorted(old.keys() | new.keys())
     )
     return sorted(uses, key=lambda use: -abs(use.candidate - use.reference))
+
+
+def refined_uses(uses: Sequence[ToolUse], count: int, pairs: Sequence[Pair]) -> list[ToolUse]:
+    """Return the uses in `count` earlier pairs and these. A history's side stays as it is."""
+    refined = []
+    for name, *shares in uses:
+        for side, share in enumerate(shares):
+            replies = [one for pair in pairs if isinstance(one := pair.outcomes[side], Reply)]
+            used = count * share + sum(name in reply.tools for reply in replies)
+            shares[side] = round(used / max(count + len(replies), 1), 4)
+        refined.append(ToolUse(name, *shares))
+    return sorted(refined, key=lambda use: -abs(use.candidate - use.reference))
 
 
 def with_tools(counts: Mapping[str, int], references: Sequence[Outcome]) -> dict[str, int]:

@@ -87,7 +87,7 @@ class Incident:
         covers: The other tests that have found the same shift and not recovered.
         lies_in: The few groups or tags that have most of the overall test's shift, if any do.
         tools: For episodes, the tools whose use has changed most. With `of_tools`, the first of
-            them is the change itself.
+            them is the change itself. Their shares go by `tool_pairs` pairs.
         of_mean: `epsilon` and `distance_lower` are about the mean, in the score's units.
         untestable: Why no recovery can be shown, if none can.
     """
@@ -132,6 +132,7 @@ class Incident:
     lies_in: tuple[str, ...] = ()
     untestable: str | None = None
     tools: tuple[ToolUse, ...] = ()
+    tool_pairs: int = 0
     of_tools: bool = False
     of_mean: bool = False
 

@@ -74,7 +74,8 @@ class Intake(NamedTuple):
         if not many or now - self.scored_at > _SCORES_SECONDS:
             return None
         share = f"{self.late_scores / self.scores:.0%} of recent scores"
-        return f"{share} came too late, after their rows had left the queue; raise traffic.settle."
+        fix = "raise traffic.settle, or check their ids and sides"
+        return f"{share} came too late or matched no row; {fix}."
 
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Intake":

@@ -126,7 +126,7 @@ async def _answer(path: str, function: Any, prompt: Prompt, keywords: dict[str, 
     result = await _call(partial(function, prompt, **keywords))
     if isinstance(result, BaseException):
         on_exception.get()(result)
-        if STEP_LIMIT.search(kind := type(result).__name__) and "Timeout" not in kind:
+        if STEP_LIMIT.search(type(result).__name__):
             return Failure("lost", UNFINISHED, _describe(path, result))
         return Failure("lost", "exception", _describe(path, result))
     return _outcome(result, asked, time.monotonic() - started)

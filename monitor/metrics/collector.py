@@ -304,14 +304,16 @@ def _traffic(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:
     rows = _counter("traffic_rows", "Rows, by what became of them.", "policy", "side", "fate")
     queued = _gauge("traffic_queued", "Rows that wait for a round.", "side")
     limit = _gauge("traffic_queue_limit", "The most rows that can wait.", "mode")
+    late = _counter("traffic_late_scores", "Later scores that reached no queued row.", "policy")
     for policy in policies:
         if traffic := policy.traffic:
+            late.add_metric([policy.name], traffic.scores.get("late", 0))
             limit.add_metric([policy.name, traffic.mode], traffic.limit)
             for side, counts in traffic.rows.items():
                 queued.add_metric([policy.name, side], counts["queued"])
                 for fate in FATES:
                     rows.add_metric([policy.name, side, fate], counts[fate])
-    yield from (rows, queued, limit)
+    yield from (rows, queued, limit, late)
 
 
 def _timings(policies: Sequence[PolicyStatus]) -> Iterator[Metric]:

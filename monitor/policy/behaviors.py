@@ -60,6 +60,7 @@ def beyond_range(behavior: Behavior, source: Scorer) -> tuple[Scorer, Behavior]:
         tags=source.tags,
         low=None if behavior.direction == "up" else low,
         high=None if behavior.direction == "down" else high,
+        top=high,
     )
     keys: dict[str, Any] = {"name": f"{behavior.name}_beyond_range", "scorer": "beyond_range"}
     keys |= {"epsilon": EPSILON, "direction": "up", "severity": behavior.severity}

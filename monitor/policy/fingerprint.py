@@ -67,7 +67,8 @@ def prompt_set_hashes(loaded: LoadedPolicy, behavior: Behavior) -> tuple[str, st
     endpoints = [parts[side][0] if side in policy.live else parts[side] for side in SIDES]
     # A corrected scorer scores both sides of a pair, but only the new side of a history.
     version = None if policy.paired else loaded.scorers[behavior.name].scoring_version
-    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], version, behavior.bins
+    scale = behavior.range or behavior.bins
+    scoring = behavior.scorer, parts["behaviors"][behavior.name][1], version, scale
     return digest(endpoints), digest([[parts[side] for side in SIDES], scoring])
 
 

@@ -19,6 +19,7 @@ from monitor.policy.fingerprint import (
 )
 from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.base import Scorer
+from monitor.scorers.episodes import UsedTool
 from monitor.scorers.preference import Preference
 from monitor.scorers.surface import Length
 
@@ -113,6 +114,7 @@ def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
     policy, scorer = loaded.policy, loaded.scorers[spec.name]
     history, members = history_key(loaded, spec), loaded.groups.get(spec.name, {})
     tolerance = replace(_tolerance(spec, scorer), history=history)
+    needed = [scorer.tool, scorer.before] if isinstance(scorer, UsedTool) and scorer.before else []
     measure = scorer.unit if isinstance(scorer, Length) else _MEASURES.get(spec.scorer, "")
     return BehaviorStatus(
         spec.name,
@@ -136,5 +138,6 @@ def _status(loaded: LoadedPolicy, spec: Behavior) -> BehaviorStatus:
         prompt_set=prompt_set_key(loaded, spec),
         measure=measure,
         width=spec.width if spec.range else None,
-        tools={} if scorer.members else None,
+        tools={} if scorer.members or needed else None,
+        needed_tools=tuple(needed),
     )

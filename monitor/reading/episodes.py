@@ -35,7 +35,8 @@ _ERROR = re.compile(
     r"|error (\d{3}|\w+ing|in|while|from)\b|an error occurred|traceback \(most|tool call failed)",
     re.IGNORECASE,
 )
-_WORDS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "pass": 1.0, "fail": 0.0}
+OUTCOME_WORDS = dict.fromkeys(("true", "yes", "pass", "correct"), 1.0)
+OUTCOME_WORDS |= dict.fromkeys(("false", "no", "fail", "incorrect"), 0.0)
 
 
 def episode_in(value: Any, prompt: Sequence[Fields] = ()) -> Outcome | None:
@@ -43,8 +44,10 @@ def episode_in(value: Any, prompt: Sequence[Fields] = ()) -> Outcome | None:
     Return None if the value is neither, and raise InputError for a bad score."""
     fields = value if isinstance(value, dict) else {"messages": value}
     items, scores = fields.get("messages"), fields.get("scores")
-    provided = None if scores is None else scores_in(scores)
-    if items is None and provided is not None and fields.keys() <= {"scores", "usage"}:
+    if items is None and (scores is None or not fields.keys() <= {"scores", "usage"}):
+        return None
+    provided = outcomes_in(fields) | scores_in({} if scores is None else scores) or None
+    if items is None:
         return Reply(WITHHELD, provided=provided, **tokens_in(fields.get("usage")))
     try:
         if not isinstance(items, list) or is_stream(items) or not any(map(_is_message, items)):
@@ -95,19 +98,21 @@ def episode_of(request: Request, prompt: Sequence[Fields] = ()) -> Outcome:
     if len(turns) > MAX_STEPS:
         return ENDLESS
     if not turns:
-        return Failure("lost", "no_choices", "the episode has no turn of the assistant")
+        return Failure(
+            "lost", "no_choices", "the episode has no assistant's turn; put those in `messages`"
+        )
+    if are_choices(ending := list(request.last_turns)):  # Each of these is a whole turn.
+        request = replace(request, last_turns=ending[-1:])
     answer = ending_answer(request)
     last = outcome_of(answer) if answer else logged_reply(turns[-1:]) or UNRECOGNIZED
     if isinstance(last, Failure):
         return last
     said = (reply.text for turn in reversed(turns) if (reply := logged_reply([turn])))
     tools = tuple(sorted({tool_name(call.name) for turn in turns for call in calls_in(turn)}))
-    # A framework has its model give a structured answer as the arguments of a last call.
-    text = (
-        last.text
-        or next(filter(None, said), "")
-        or "".join(c.arguments for c in last.tool_calls[-1:])
-    )
+    text = last.text
+    if not text and last.tool_calls and messages[1:]:
+        # A framework has its model give a structured answer as the arguments of a last call.
+        text = next(filter(None, said), last.tool_calls[-1].arguments)
     counts: dict[str, Any] = dict.fromkeys(Usage._fields)  # The last step's are not the whole's.
     return replace(last, text=text, messages=tuple(messages), tools=tools, **counts)
 
@@ -154,7 +159,9 @@ def outcomes_in(cells: Mapping[str, Any], names: Sequence[str] = OUTCOMES) -> di
     for name in filter(cells.__contains__, map(str.lower, names)):
         word = str(cells[name]).strip().lower().replace(",", ".")
         with suppress(ValueError):
-            found |= scores_in({name: _WORDS[word] if word in _WORDS else json.loads(word)})
+            found |= scores_in(
+                {name: OUTCOME_WORDS[word] if word in OUTCOME_WORDS else json.loads(word)}
+            )
     with suppress(InputError):
         found |= scores_in(given)
     return found

@@ -85,6 +85,7 @@ async def score_pairs(
     `keep_going`, a scorer that fails is recorded in `errors`, and the others go on.
     """
     scored, calls = PairScores(), [] if calls is None else calls
+    tops = {one.behavior: one.top for one in scorers.values() if isinstance(one, BeyondRange)}
     for name, scorer in scorers.items():
         if isinstance(scorer, BeyondRange):
             scored.rows[name], scored.unscored[name] = scored.rows[scorer.behavior], 0
@@ -105,7 +106,7 @@ async def score_pairs(
         unread = {i for i, sample in replies.items() if sample.reply.textless and scorer.reads_text}
         slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
-        flat[list(map(never_ended, outcomes))] = scorer.if_unfinished
+        flat[list(map(never_ended, outcomes))] = scorer.if_unfinished(tops.get(name, np.nan))
         try:
             if samples := [replies[slot] for slot in slots]:
                 flat[slots] = await score_samples(name, scorer, samples, calls, deadline)

@@ -73,7 +73,6 @@ class Scorer(Spec):
     vector: ClassVar[bool] = False  # A score is an array, whose size `shape` gives.
     members: ClassVar[bool] = False  # The vector lists ids, whose shares are compared one by one.
     of_episodes: ClassVar[bool] = False  # Only an agent's episode gets a score.
-    if_unfinished: ClassVar[float] = np.nan  # This is the score of an episode that never ends.
     per_round: ClassVar[bool] = False  # A round gives one observation, however many pairs it has.
     of_attempts: ClassVar[bool] = False  # Requests are scored, and not replies.
     pairwise: ClassVar[bool] = False  # A pair's two replies come in a row, and are compared.
@@ -142,6 +141,10 @@ class Scorer(Spec):
     def yes_no(self) -> bool:
         """Return whether every score is 0 or 1, which spares the test from learning their range."""
         return False
+
+    def if_unfinished(self, top: float) -> float:
+        """Return the score of an episode that never ends. `top` ends any range, or is NaN."""
+        return np.nan
 
     def shape(self) -> tuple[int, ...]:
         """Return the shape of one score, which is `(dimensions,)` for a vector."""

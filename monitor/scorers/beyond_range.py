@@ -21,6 +21,7 @@ class BeyondRange(YesNo):
     source: Scorer
     low: float | None
     high: float | None
+    top: float
 
     def derive(self, scores: Scores) -> Scores:
         """Return the scores for those of the `source`, which is not asked a second time."""

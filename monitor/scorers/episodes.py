@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from monitor.config.fields import Count
-from monitor.domain.episodes import MAX_STEPS, turns_of
+from monitor.domain.episodes import turns_of
 from monitor.domain.messages import Prompt, Reply, ToolCall, digest
 from monitor.domain.text import one_line
 from monitor.scorers.base import Scorer, Scores, YesNo
@@ -34,7 +34,9 @@ class Steps(EpisodeScorer):
     """The score is the number of the assistant's turns."""
 
     usual_epsilon = 0.1
-    if_unfinished = MAX_STEPS + 1.0
+
+    def if_unfinished(self, top: float) -> float:
+        return top + 1
 
     def score_episode(self, reply: Reply) -> float:
         return sum(1 for _ in turns_of(reply))
@@ -76,9 +78,11 @@ class Looped(EpisodeScorer, YesNo):
     usual_epsilon = 0.01
     usual_direction = "up"
     flags_faults = blank_at_zero = True
-    if_unfinished = 1.0
 
     times: Count = Field(3, ge=2)
+
+    def if_unfinished(self, top: float) -> float:
+        return 1.0
 
     def score_episode(self, reply: Reply) -> bool:
         return any(self._loops(reply))

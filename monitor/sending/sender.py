@@ -19,6 +19,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import is_dataclass
 from datetime import datetime
 from functools import partial
@@ -292,7 +293,7 @@ class Sender:
             with suppress(Exception):
                 row[name] = json.loads(json.dumps(row[name], default=_to_json))
         _OPEN_REQUESTS[key := (os.getpid(), id(row))] = self, row
-        asked = row.get("messages")
+        asked = copy(row.get("messages"))
         _watch_sigterm()
         try:
             yield row
@@ -301,7 +302,7 @@ class Sender:
             raise
         finally:
             del _OPEN_REQUESTS[key]
-            is_episode = row.get("messages") is not asked
+            is_episode = row.get("messages") != asked
             if not is_episode and all(
                 row.get(name) is None for name in ("reply", "scores", "error")
             ):

@@ -10,6 +10,7 @@ import numpy as np
 from monitor.betting.size import Size, relapse_in, size_of, size_of_all
 from monitor.domain.behavior import RECENT_PAIRS, BehaviorStatus
 from monitor.domain.concentration import concentrated_in
+from monitor.domain.episodes import refined_uses
 from monitor.domain.groups import LATER, Group, Means
 from monitor.domain.incidents import MOVED, Estimate, Incident, Rollback
 from monitor.domain.lifecycle import NewAlert
@@ -24,6 +25,7 @@ _FAR_OFF, _NEAR, _FEWEST = 1.5, 16, 30
 _FEW_ROWS = 9
 _CHANGED, _CALM = 2000, 600
 """A record keeps this many pairs after its alert, or `_CALM` after a rollback."""
+_TOOL_PAIRS = 300
 
 
 def opened(
@@ -85,7 +87,7 @@ def opened(
         from_start=all_at_hand and all(row.at >= began for row in rows),
         earliest_at=earliest,
         distance_lower=behavior.in_units(behavior.evidence.distance_lower),
-        of_tools=behavior.tools is not None,
+        of_tools=behavior.tools is not None and behavior.vector,
         of_mean=bool(behavior.width),
         examples=evidence.best_examples(behavior, evidence.context(behavior, before), since),
         kind=new_alert.kind,
@@ -153,6 +155,10 @@ def refined(
     standing = behavior.standing_of(old.group)
     distance = behavior.in_units(behavior.evidence.distance_lower) * (old.group is None)
     new = replace(old, standing=standing, distance_lower=max(distance, old.distance_lower))
+    # The pairs that fired overstate the change, while much later ones may follow a rollback.
+    if old.tools and not standing.calm and (more := rows[: max(_TOOL_PAIRS - old.tool_pairs, 0)]):
+        uses = refined_uses(old.tools, old.tool_pairs, [row.pair for row in more])
+        new = replace(new, tools=tuple(uses), tool_pairs=old.tool_pairs + len(more))
     new = _with_relapse(new, scores)
     counted = _without_rollbacks(new, scores)
     if not (size := _size(counted, old.alert, old.history, old.of_reference)):

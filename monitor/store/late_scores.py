@@ -15,7 +15,8 @@ from monitor.store.schema import traffic_batches as batches
 from monitor.store.schema import traffic_scores as table
 
 EARLY_SECONDS = 3600.0
-"""A score that comes before its row waits at least this long for it."""
+"""A score that comes before its row waits this long for it."""
+_MOST_NAMES = 256
 Scores = Mapping[str, float]
 
 
@@ -42,7 +43,7 @@ def add(
         return
     merged = _read(connection, policy, keys := {key for key, _ in new})
     for key, scores in new:
-        merged[key] = {**merged.get(key, {}), **scores}
+        merged[key] = dict([*merged.get(key, {}).items(), *scores.items()][-_MOST_NAMES:])
     replaced = table.c.key.in_(sa.select(each(connection, keys)))
     connection.execute(table.delete().filter_by(policy=policy).where(replaced))
     shared = {"policy": policy, "batch": batch, "at": now}
@@ -66,8 +67,25 @@ def of_rows(
     return {row: scores for row, scores in merged.items() if scores}
 
 
-def forget(connection: sa.Connection, policy: str, now: float) -> None:
-    """Delete the scores whose rows have left the queue."""
+def count(connection: sa.Connection, policy: str) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(table.c.policy == policy)) or 0
+
+
+def has_old(connection: sa.Connection, policy: str, now: float) -> bool:
+    old = sa.select(table.c.key).filter_by(policy=policy).where(table.c.at < now - EARLY_SECONDS)
+    return bool(connection.scalar(old.limit(1)))
+
+
+def forget(connection: sa.Connection, policy: str, now: float) -> int:
+    """Delete the scores whose rows have left the queue, or have never come. Return for how many ids
+    no row has come."""
+    old = (table.c.policy == policy) & (table.c.at < now - EARLY_SECONDS)
+    early = connection.scalars(sa.select(table.c.key).where(old, table.c.key.endswith("*"))).all()
+    ids = {key[:-2] for key in early}
+    ids -= {row.id for row in row_ids.with_ids(connection, policy, ids)} if ids else set()
+    orphans = [key for key in early if key[:-2] in ids]
     oldest = connection.scalar(sa.select(sa.func.min(batches.c.number)).filter_by(policy=policy))
-    old = table.delete().filter_by(policy=policy).where(table.c.at < now - EARLY_SECONDS)
-    connection.execute(old if oldest is None else old.where(table.c.batch < oldest))
+    gone: sa.ColumnElement[bool] = sa.true() if oldest is None else table.c.batch < oldest
+    gone |= table.c.key.in_(sa.select(each(connection, orphans)))
+    connection.execute(table.delete().where(old, gone))
+    return len(ids)

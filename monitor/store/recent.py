@@ -55,6 +55,14 @@ def recent_scores(connection: sa.Connection, status: PolicyStatus) -> Recent:
     }
 
 
+def latest_scores(connection: sa.Connection, status: PolicyStatus) -> list[dict[str, Any]]:
+    """Return the scores of many of the newest pairs that were drawn from all prompts."""
+    query = _joined(_SCORES, _REACH, pairs.c.drawn_from.is_(None))
+    joined = connection.scalar(query, {"policy": status.name, "epoch": status.epoch.number})
+    latest: list[dict[str, Any]] = jiter.from_json(f"[{joined or ''}]".encode())
+    return latest
+
+
 def means_from(
     connection: sa.Connection,
     policy: str,

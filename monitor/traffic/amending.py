@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from monitor.config.policy import Policy
 from monitor.domain.messages import SIDES, Reply
 from monitor.domain.traffic import LateScores, PostedRow
-from monitor.store import late_scores, queue, row_ids
+from monitor.store import late_scores, queue, rounds, row_ids, traces
+from monitor.store.database import Database
 from monitor.traffic.packing import keyed_hash
 
 
@@ -35,11 +37,15 @@ class Targets(NamedTuple):
 
 
 def sort_out(
-    connection: sa.Connection, policy: str, key: bytes, posted: Sequence[PostedRow], *, shadow: bool
+    connection: sa.Connection, policy: Policy, key: bytes, posted: Sequence[PostedRow]
 ) -> tuple[list[PostedRow], list[LateScores]]:
     """Return which of the posted rows are rows, and which are scores for an earlier one. What is
     just like an earlier row may be a retry of it, and so is both, while that is queued."""
-    targets = Targets.of(connection, policy, key, {row.id for row in posted if row.amends})
+    ids, episodes = {row.id for row in posted if row.amends}, policy.traffic.rows == "episodes"
+    targets = Targets.of(connection, policy.name, key, ids)
+    # These ids have rows from elsewhere, which may be still to come.
+    elsewhere = ids if policy.live or (episodes and policy.traffic.otlp) else set[str]()
+    elsewhere = elsewhere.union(traces.read(connection, policy.name, ids) if episodes else ())
     rows, scores, variants = list[PostedRow](), list[LateScores](), dict[tuple[str, str], bool]()
     for row in posted:
         if row.amends and isinstance(row.outcome, Reply):
@@ -51,7 +57,7 @@ def sort_out(
                 if (row.id, row.side) in variants
                 else next(iter(found), (True, False))
             )
-            is_row = alike and row.amends == "perhaps" and not shadow
+            is_row = alike and row.amends == "perhaps" and row.id not in elsewhere
             scores += [late] * (queued or not is_row)
             if not is_row:
                 continue
@@ -60,11 +66,23 @@ def sort_out(
     return rows, scores
 
 
+def expire(database: Database, policy: str, now: float) -> None:
+    """Forget old scores. Those whose row has never come count as late after all."""
+    with database.read() as connection:
+        if not late_scores.has_old(connection, policy, now):
+            return
+    with database.write(policy) as connection:
+        if lost := late_scores.forget(connection, policy, now):
+            moved = Counter({"traffic_scores/added": -lost, "traffic_scores/late": lost})
+            rounds.add_totals(connection, policy, moved)
+            rounds.change_intake(connection, policy, lambda old: old.with_scores(0, lost, now))
+
+
 def amend(
-    connection: sa.Connection, policy: str, posted: Sequence[LateScores], now: float
+    connection: sa.Connection, policy: str, posted: Sequence[LateScores], limit: int, now: float
 ) -> Counter[str]:
     """Store the scores, and return how many were `added` and how many came too `late`. Those whose
-    row has not come yet wait for it."""
+    row has not come yet wait for it. Raise QueueFull if they far exceed the queue's `limit`."""
     counts, new = Counter[str](), list[tuple[str, late_scores.Scores]]()
     if not posted:
         return counts
@@ -77,6 +95,10 @@ def amend(
         keys += [late_scores.early_key(name, side) for side in scores.sides if not found]
         new += [(key, scores.scores) for key in keys]
         counts["added" if keys else "late"] += 1
-    late_scores.forget(connection, policy, now)
+    if (
+        any(key.endswith("*") for key, _ in new)
+        and late_scores.count(connection, policy) > 4 * limit
+    ):
+        raise queue.QueueFull("too many scores are waiting for their rows")
     late_scores.add(connection, policy, new, stored.received, now)
     return counts

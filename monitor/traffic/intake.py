@@ -71,9 +71,7 @@ def take_in(
     private, sealed = not policy.privacy.text_in_store, bool(secret)
     if any(row.amends for row in rows):
         with database.read() as connection:
-            rows, more = amending.sort_out(
-                connection, name, stored.key, rows, shadow=bool(loaded.live)
-            )
+            rows, more = amending.sort_out(connection, policy, stored.key, rows)
         scores = [*scores, *more]
     wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
     wanted = wanted.union(*loaded.groups.values())
@@ -95,7 +93,7 @@ def take_in(
     again = not (rows and rows[0].trace)
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
-        amended = amending.amend(connection, name, scores, now)
+        amended = amending.amend(connection, name, scores, policy.queue_limit, now)
         counts.update({f"traffic_scores/{fate}": count for fate, count in amended.items()})
         rounds.add_totals(connection, name, counts)
         rounds.change_intake(connection, name, updated)

@@ -211,6 +211,10 @@ def _posted(row: Row, sides: Sequence[Side], now: float, episodes: bool) -> Post
         if row.values.get("prompt") and row.values.get("messages"):
             raise InputError("has both prompt and messages; keep one")
     amends: Literal["perhaps", "surely"] | None = None
+    if episodes and (outcomes := outcomes_in(row.others)):
+        with row.naming_place():
+            scores = outcomes | scores_in(row.values.get("scores", {}))
+        row = replace(row, values={**row.values, "scores": scores})
     if "scores" in row.values and row.values.keys() <= {"id", "side", "scores"}:
         amends = "surely" if row.others.get("amends") is True else "perhaps"
     request, answer = _request(row), None
@@ -239,10 +243,7 @@ def _posted(row: Row, sides: Sequence[Side], now: float, episodes: bool) -> Post
 def _episode(row: Row, request: Request | None) -> tuple[Request | None, Outcome]:
     """Return a row's task and its episode. That is its `reply` if this is a list of messages, and
     otherwise its messages from their first assistant's turn on, with any reply at their end."""
-    values = {
-        **row.values,
-        "scores": outcomes_in(row.others) | scores_in(row.values.get("scores", {})),
-    }
+    values = {**row.values, "scores": scores_in(row.values.get("scores", {}))}
     messages = request.messages if request else []
     listed = decoded(values.get("reply"))
     episode = episode_in(listed, messages) if isinstance(listed, list) else None

@@ -19,6 +19,7 @@ from monitor.rounds.scoring import load_scorers, score_pairs
 from monitor.rounds.sides import ask_pairs, draw_prompts, open_sides
 from monitor.rounds.tally import calls_by_side, commonest_failure
 from monitor.scorers.base import Scores
+from monitor.scorers.beyond_range import BeyondRange
 
 ROUND = 100
 
@@ -36,7 +37,7 @@ async def collect_scores(
     scorers = {
         name: scorer
         for name, scorer in loaded.scorers.items()
-        if not (scorer.of_attempts or scorer.learns())
+        if not (scorer.of_attempts or scorer.learns() or isinstance(scorer, BeyondRange))
     }
     if not scorers:
         raise loaded.document.error(("behaviors",), "has none that can be calibrated")

@@ -34,6 +34,7 @@ from monitor.store.evidence import MAX_PAIRS, span
 from monitor.store.incident_records import estimate_of
 from monitor.workflows.replay.ordering import Order, replay_file
 
+FILE_ALPHA = 0.05
 _ORDER_FLAGS = {None: [], "shuffled": ["--shuffle"], "file": ["--in-order"]}
 
 
@@ -45,11 +46,12 @@ def replayed_report(
     direction: Direction,
     asked: Order | None,
     flags: list[str],
+    alpha: float = FILE_ALPHA,
 ) -> Report:
     """Test a file in the order `asked` for, and return its report. `name` is the scorer's, and
     `flags` are for display."""
-    new_test: Callable[[], ShiftTest] = partial(ShiftTest, epsilon, direction=direction)
-    new_test = partial(MemberShiftTest, epsilon) if scorer and scorer.members else new_test
+    new_test: Callable[[], ShiftTest] = partial(ShiftTest, epsilon, alpha, direction)
+    new_test = partial(MemberShiftTest, epsilon, alpha) if scorer and scorer.members else new_test
     tested = replay_file(file, scorer, new_test, asked)
     result, evidence, shuffled = tested.result, tested.result.evidence, tested.order == "shuffled"
     order = range(result.pairs) if tested.sequence is None else tested.sequence

@@ -160,8 +160,8 @@ def test_a_loop_repeats_a_call_with_its_arguments_or_never_ends():
         episode(("a=",) * 3),
     )
     assert scores("looped", *runs, Failure("lost", "timeout")) == [0, 1, 0, 0, 1]
-    assert scores("steps", episode(), Failure("lost", "unfinished"))[1] > 10_000
-    assert math.isnan(scores("steps", episode(), Failure("lost", "exception"))[1])
+    assert math.isnan(scores("looped", episode(), Failure("lost", "round_deadline"))[1])
+    assert math.isnan(scores("steps", episode(), Failure("lost", "unfinished"))[1])
 
 
 @pytest.mark.parametrize(

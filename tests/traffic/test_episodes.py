@@ -87,7 +87,7 @@ def test_a_posted_episode_begins_at_its_first_assistants_turn(agents, database, 
 def test_a_sender_posts_a_large_episode_and_one_that_reaches_its_step_limit(agents, database):
     sender = Sender("bot", agents().site.url, TOKEN)
     with sender.request(side="candidate", messages=ASKED) as posted:
-        posted["messages"] = ASKED + [one | {"content": "x" * 10**6} for one in RUN[:-1]] + RUN[-1:]
+        posted["messages"] += [one | {"content": "x" * 10**6} for one in RUN[:-1]] + RUN[-1:]
     with pytest.raises(RecursionError), sender.request(side="reference", messages=ASKED):
         raise RecursionError
     assert sender.close() and not sender.counts["as_errors"]
@@ -151,7 +151,7 @@ def test_a_trace_without_a_root_is_lost_and_never_ended(agents, side_is_known):
     )
 
 
-def test_a_frameworks_step_limit_on_a_span_ends_the_episode(agents, database):
+def test_a_frameworks_step_limit_on_a_span_ends_the_episode(agents):
     *children, root = trace(RUN[:-1], {"arm": "candidate", "task": "t1"})
     status = {"code": 2, "message": "Max turns exceeded"}
     inner = span(
@@ -160,8 +160,71 @@ def test_a_frameworks_step_limit_on_a_span_ends_the_episode(agents, database):
         traceId=root["traceId"],
         parentSpanId=root["spanId"],
     )
-    agents().export([*children, inner, root])
-    assert queued(database)[0][2].reason == "unfinished"
+    (feed := agents()).export([*children, inner, root])
+    assert closed(feed)[0].reason == "unfinished"
+
+
+def closed(feed):
+    """Return the queued outcomes, once the time of every trace is up."""
+    episodes.Episodes(feed.database, feed.loaded, feed.now + 3600).close_due()
+    return [outcome for *_, outcome in queued(feed.database)]
+
+
+LABELS = {"arm": "candidate", "task": "t1"}
+
+
+@pytest.mark.parametrize("first", [slice(-2, None), slice(0, 2)])
+def test_a_trace_waits_for_spans_that_come_after_its_root(agents, first):
+    spans = trace(RUN, LABELS | {"success": True})
+    (feed := agents([{"name": "success", "scorer": "provided"}])).export([*spans[first], spans[-1]])
+    feed.export(spans)
+    (reply,) = closed(feed)
+    assert summary(reply) == EXPECTED and reply.provided == {"success": 1}
+
+
+@pytest.mark.parametrize(("kept", "why"), [((0, 1, -2, -1), "did not come"), ((1, -1), "no call")])
+def test_a_trace_that_lacks_calls_is_lost(agents, kept, why):
+    spans = trace(RUN, LABELS)
+    (feed := agents()).export([spans[index] for index in kept])
+    (outcome,) = closed(feed)
+    assert outcome.reason == "reported" and why in outcome.detail
+
+
+@pytest.mark.parametrize("encode", [as_json, as_protobuf])
+def test_a_root_may_have_its_parent_in_another_process(agents, encode):
+    spans = trace(RUN, LABELS)
+    spans[-1] |= {"parentSpanId": "ab" * 8, "flags": 0x301}
+    (feed := agents()).export(spans, encode)
+    assert list(map(summary, closed(feed))) == [EXPECTED]
+
+
+def test_a_score_that_is_posted_while_its_trace_waits_is_no_row(agents):
+    (feed := agents()).export((spans := trace(RUN, LABELS))[:-1])
+    feed.post([{"id": "t1", "side": "candidate", "success": 0}])
+    feed.export(spans[-1:])
+    assert list(map(summary, closed(feed))) == [EXPECTED]
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"), [("ConnectTimeout", "reported"), ("MaxTurnsExceeded", "unfinished")]
+)
+def test_only_a_step_limit_is_a_loop(agents, error, reason):
+    (feed := agents()).post([{"id": "r", "side": "candidate", "messages": ASKED, "error": error}])
+    assert closed(feed)[0].reason == reason
+
+
+def test_the_verdict_of_a_pass_names_a_mean_that_moved_and_the_rare_tools(agents):
+    feed, loop = agents([{"scorer": "steps"}, {"scorer": "tool_mix"}]), ["find="] * 100
+
+    def posted(n, side):
+        more = loop * (side == "candidate" and n % 25 == 0) + ["escalate"] * (n % 50 == 1)
+        return {"id": f"r{n}", "side": side, "messages": ASKED + episode("find", *more)}
+
+    feed.post([posted(n, side) for n in range(600) for side in SIDES])
+    feed.rounds(2)
+    verdict = feed.site.client.get("/api/v1/policies/bot/verdict").json()
+    assert (verdict["verdict"], verdict["rare_tools"]) == ("pass", ["escalate"])
+    assert verdict["warnings"][0].startswith("the mean of steps went up from 2")
 
 
 def nested(spans, under):
@@ -196,8 +259,8 @@ def test_an_error_around_the_last_call_loses_the_episode(agents, database):
 def test_a_call_of_a_tool_that_was_not_offered_is_an_error(agents, database, goes_on):
     call, _, last, root = trace(episode("nope"), {"arm": "candidate", "task": "t1"})
     call["attributes"] += pairs({"gen_ai.tool.definitions": '["find"]'})
-    agents().export([call, *[last] * goes_on, root])
-    ((*_, outcome),) = queued(database)
+    (feed := agents()).export([call, *[last] * goes_on, root])
+    (outcome,) = closed(feed)
     assert summary(outcome)[2] == [True] if goes_on else "does not exist" in outcome.detail
 
 
@@ -335,6 +398,27 @@ def test_evaluations_reach_their_rows(agents, rows, way):
         ).raise_for_status()
     feed.rounds(14)
     assert thumbs(feed) == [(1, 0)] and feed.count("received") == 2
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_an_evaluation_in_mirrored_mode_is_for_one_side_or_for_none(agents, named):
+    feed = agents([THUMBS], rows="replies")
+    calls = [chat(more={"arm": side, "task": "t1", "stars": 1}) for side in SIDES]
+    feed.export([*calls, span(LABELS if named else {"task": "t1"}, [EVALUATION])])
+    feed.rounds(3)
+    assert thumbs(feed) == [(1, 0 if named else 1)]
+    assert feed.status.traffic.scores["late"] == (not named)
+
+
+@pytest.mark.both_stores
+def test_scores_whose_rows_never_come_count_as_late(fed):
+    feed = fed("mirrored")
+    later = {"side": "candidate", "scores": {"thumbs": 0}, "amends": True}
+    feed.post([later | {"id": f"typo{n}"} for n in range(20)] + [later | {"id": "r"}])
+    feed.post([row(side, id="r") for side in SIDES])
+    feed.now += 3700
+    assert "matched no row" in feed.play(1).alerts[0].summary
+    assert feed.status.traffic.scores == {"added": 1, "late": 20} and thumbs(feed) == [(1, 0)]
 
 
 def test_examples_link_to_their_traces_with_the_id_escaped(agents):

@@ -85,6 +85,24 @@ def test_a_candidate_that_always_reaches_its_step_limit_has_shifted():
         monitor.gate(reference=endless, candidate=endless, prompts=["Hi"], behaviors=[STEPS])
 
 
+def test_unfinished_episodes_count_as_just_beyond_the_range():
+    verdict = gate(agent(loops=0.5, raises=MaxTurnsExceeded()), STEPS)
+    assert 15 < verdict.behaviors["steps"].mean_candidate < 40
+
+
+def test_a_misspelled_second_tool_lets_nothing_pass():
+    first = {"scorer": "used_tool", "tool": "verify_identity", "epsilon": 0.1, "direction": "down"}
+    assert gate(agent(), first | {"before": "refund"}).passed
+    verdict = gate(agent(skips=0.5), first | {"before": "refnd"})
+    assert verdict.verdict == "undecided" and "needs refnd" in verdict.reason
+
+
+def test_a_report_on_episodes_needs_no_scorer(cli, tmp_path):
+    gate(agent(skips=0.5), MIX, out=(pairs := tmp_path / "pairs.jsonl"))
+    report = cli("report", pairs, "--json", status=1).json
+    assert report["behaviors"][0]["name"] == "tool_mix"
+
+
 def test_a_pass_by_the_share_leads_with_the_mean_and_gives_a_line_that_works():
     verdict = gate(agent(loops=0.04), {"scorer": "steps"}, min_pairs=500)
     assert verdict.passed and verdict.reason.startswith("the mean of steps went up from 4")
@@ -262,3 +280,19 @@ def test_the_gate_of_the_guide_names_the_skipped_tool(cli, tmp_path):
     (tmp_path / "policy.yaml").write_text(policy.replace('"agent:', '"guides_agent:'))
     verdict = cli("gate", tmp_path / "policy.yaml", "--max-pairs", 2000, "--json", status=1).json
     assert "verify_identity: in 100% of episodes, now in" in verdict["shifts"][0]["summary"]
+
+
+def test_a_history_is_not_kept_for_another_range(staged):
+    prompts = [f"Q{number}" for number in range(100)]
+    staged(HISTORY, [STEPS], played(agent()), FUNCTION, prompts=prompts).play(20)
+    narrow = [STEPS | {"range": [0, 10]}]
+    edited = staged(HISTORY, narrow, played(agent()), FUNCTION, prompts=[*prompts, "New"])
+    assert not edited.play(4).alerts
+
+
+def test_an_incidents_shares_of_tools_are_refined(staged):
+    stage = staged(FUNCTION, [MIX], played(agent()), FUNCTION, prompts=["Refund me"])
+    stage.candidate.script = played(agent(skips=0.5))
+    stage.play(12, until=lambda _: False)
+    (incident,) = stage.status.incidents
+    assert incident.tool_pairs == 300 and abs(incident.tools[0].candidate - 0.5) < 0.08

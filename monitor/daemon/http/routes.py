@@ -26,6 +26,8 @@ from monitor.domain.groups import label
 from monitor.domain.status import PolicyStatus
 from monitor.store import actions, epochs, incidents, outbox, views
 from monitor.store.database import StoreError
+from monitor.store.recent import latest_scores
+from monitor.workflows.gate.hidden_means import hidden_mean
 
 
 class JSONResponse(Response):
@@ -152,7 +154,22 @@ class Api:
             ]
         elif any(behavior.groups for behavior in status.epoch.behaviors):
             details["groups_cleared"] = not status.epoch.not_cleared()
-        return JSONResponse({"verdict": verdict, **details})
+        limits = self._limits_of_pass(status) if verdict == "pass" else {}
+        return JSONResponse({"verdict": verdict, **limits, **details})
+
+    def _limits_of_pass(self, status: PolicyStatus) -> dict[str, list[str]]:
+        """Return the means that have moved far within tolerance, and the tools that are rare."""
+        with self._database.read() as connection:
+            latest = latest_scores(connection, status)
+        moved = (
+            hidden_mean(spec, loaded.scorers[name], [one[name] for one in latest if name in one])
+            for loaded in self._daemon.policies
+            for spec in loaded.policy.behaviors
+            if loaded.name == status.name and (name := spec.name)
+        )
+        rare = {tool for behavior in status.epoch.behaviors for tool in behavior.rare_tools}
+        found = {"warnings": list(filter(None, moved)), "rare_tools": sorted(rare)}
+        return {key: listed for key, listed in found.items() if listed}
 
     def ack(self, request: Request) -> Response:
         self._access.require_write(request)

@@ -20,6 +20,7 @@ from monitor.policy.grouping import PromptSets
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.records import Asked, Drawn, Plan
 from monitor.rounds.sides import Sides
+from monitor.scorers.provided import Provided
 from monitor.store.bank import BankEntry
 from monitor.store.baselines import Baseline
 from monitor.store.database import Database
@@ -135,6 +136,8 @@ class Source(ABC):
     def why_unscored(self, behavior: str, pairs: Sequence[Pair]) -> str:
         if self.scorers[behavior].of_episodes:
             return f"{behavior} gets no episodes; have each function return its list of messages"
+        if isinstance(scorer := self.scorers[behavior], Provided):
+            return f"{behavior} gets no score; have each function put {scorer.named} in `scores`"
         return f"the scorer of {behavior} gave no score: `check --probe` shows what is missing"
 
     def before_plan(self, database: Database, now: float) -> None:  # noqa: B027

@@ -29,7 +29,7 @@ from monitor.rounds.sources.base import Source, Supply
 from monitor.scorers.provided import Provided
 from monitor.store import late_scores, outbox, queue
 from monitor.store.database import Database
-from monitor.traffic import matching, packing
+from monitor.traffic import amending, matching, packing
 from monitor.traffic.blocks import Clock
 from monitor.traffic.choosing import Capacity, QueueSnapshot, choose
 from monitor.traffic.consuming import consume
@@ -95,6 +95,7 @@ class TrafficSource(Source):
         return Supply(idle="warming_up" if young else None, selection=selection)
 
     def before_plan(self, database: Database, now: float) -> None:
+        amending.expire(database, self.name, now)
         if self._policy.traffic.rows == "episodes":
             with suppress(queue.QueueFull):  # This round makes room.
                 Episodes(database, self._loaded, now).close_due()
@@ -181,7 +182,7 @@ class TrafficSource(Source):
                     outbox.update_summary(connection, alert, summary, send=is_new)
 
     def warnings(self) -> Iterator[tuple[Place, str]]:
-        otlp = self._policy.traffic.otlp
+        otlp = self._policy.traffic.otlp if self._policy.traffic.rows == "replies" else None
         for index, scorer in enumerate(self.scorers.values()):
             if otlp and isinstance(scorer, Provided) and scorer.named not in otlp.scores:
                 fix = (

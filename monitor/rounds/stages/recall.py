@@ -122,5 +122,7 @@ def _new_shift(
         uses = tool_uses(
             (pair.outcomes[pair.alone] for pair in old), (pair.candidate for pair in new)
         )
-        record = replace(record, incident=replace(incident, tools=tuple(uses[:MAX_SHOWN])))
+        record = replace(
+            record, incident=replace(incident, tools=tuple(uses[:MAX_SHOWN]), tool_pairs=len(new))
+        )
     return Shift(behavior, since, context, rows[onset:], examples, record)

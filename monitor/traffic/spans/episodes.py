@@ -20,9 +20,9 @@ from monitor.traffic.spans.calls import ModelCall, is_agents_work
 from monitor.traffic.spans.repeats import TracedCalls
 from monitor.traffic.spans.rows import SpanRows, keys_of
 from monitor.traffic.spans.span import Span
-from monitor.traffic.spans.trace import NO_CALL, Trace
+from monitor.traffic.spans.trace import NO_AGENT, Trace
 
-MAX_WAITING = 10_000
+MAX_WAITING, _STRAGGLERS_SECONDS = 10_000, 10.0
 _LONGEST, _REMEMBERED, _AT_ONCE = 5, 20, 64
 """A trace waits, and is then remembered, for at most the first two times `settle`."""
 
@@ -85,9 +85,9 @@ class Episodes:
                 return
             opened = {one.trace: self._opened(one) or Trace(self._now) for one in due}
             calls = [trace.as_call(trace_id) for trace_id, trace in opened.items()]
-            # A trace that has ended well without any call had no reply that could have mattered.
-            self.warnings.update(NO_CALL for call in calls if call.failure == NO_CALL)
-            calls = [call for call in calls if call.failure != NO_CALL]
+            # No agent has run in such a trace, so it had no reply that could have mattered.
+            self.warnings.update(NO_AGENT for call in calls if call.failure == NO_AGENT)
+            calls = [call for call in calls if call.failure != NO_AGENT]
             rows = SpanRows(calls, loaded.policy, loaded.reads_text, self._now, None)
             self.refused.update(rows.refused.values())
             self.warnings += rows.warnings
@@ -109,8 +109,15 @@ class Episodes:
     def _waiting(self, trace_id: str, trace: Trace) -> StoredTrace:
         body = packing.packed(trace.to_bytes(), self._key, self._secret)
         due = min(self._now + self._settle, trace.began + _LONGEST * self._settle)
-        is_complete = trace.root and (trace.first or trace.endless)
-        return StoredTrace(trace_id, 0.0 if is_complete else due, True, bool(self._secret), body)
+        # A row is used `settle` after its start, unless it is from an old log.
+        used = trace.first[0] + self._settle if trace.first else 0.0
+        if used > trace.began and self._loaded.policy.mode == "mirrored":
+            due = min(due, used)  # The other side's row waits no longer.
+        if trace.first and trace.best_root():
+            due = min(due, max(used, self._now + _STRAGGLERS_SECONDS))
+        return StoredTrace(
+            trace_id, 0.0 if trace.looks_whole() else due, True, bool(self._secret), body
+        )
 
     def _closed(self, trace_id: str, trace: Trace) -> StoredTrace:
         body = packing.packed(Trace(0.0, row=trace.row).to_bytes(), self._key, self._secret)

@@ -7,6 +7,7 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.domain.text import one_line
+from monitor.reading.episodes import OUTCOME_WORDS
 from monitor.reading.values import SHAPE_ERRORS
 from monitor.traffic.spans import in_json
 from monitor.traffic.spans.limits import Oversized, ValueCounter
@@ -17,16 +18,6 @@ MAX_LOGS_BYTES = 4 << 20
 _NAME, _VALUE, _LABEL = (
     f"gen_ai.evaluation.{key}" for key in ("name", "score.value", "score.label")
 )
-_LABELS = {
-    "pass": 1,
-    "true": 1,
-    "correct": 1,
-    "yes": 1,
-    "fail": 0,
-    "false": 0,
-    "incorrect": 0,
-    "no": 0,
-}
 
 
 def scores_of(events: Iterable[tuple[str, Attributes]]) -> dict[str, float]:
@@ -34,7 +25,7 @@ def scores_of(events: Iterable[tuple[str, Attributes]]) -> dict[str, float]:
     scores = {}
     for event in (attributes for name, attributes in events if name == EVENT):
         with suppress(*SHAPE_ERRORS):
-            value = event[_VALUE] if _VALUE in event else _LABELS[event[_LABEL].lower()]
+            value = event[_VALUE] if _VALUE in event else OUTCOME_WORDS[event[_LABEL].lower()]
             if abs(score := float(value)) < 1e300:
                 scores[one_line(event[_NAME], 256)] = score
     return scores

@@ -27,6 +27,7 @@ from monitor.traffic.spans.limits import (
 )
 from monitor.traffic.spans.span import (
     ERROR,
+    REMOTE_PARENT,
     Attributes,
     EncodedPiece,
     Span,
@@ -114,6 +115,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         name=str(fields.get("name") or ""),
         start=start,
         end=end,
+        remote_parent=type(flags := fields.get("flags")) is int and bool(flags & REMOTE_PARENT),
         failed=_field(fields.get("status"), "code") in (ERROR, str(ERROR), "STATUS_CODE_ERROR"),
         attributes=attributes,
         inherited=inherited,

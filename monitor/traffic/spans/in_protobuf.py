@@ -21,6 +21,7 @@ from monitor.traffic.spans.limits import (
 )
 from monitor.traffic.spans.span import (
     ERROR,
+    REMOTE_PARENT,
     Attributes,
     EncodedPiece,
     Span,
@@ -118,6 +119,7 @@ def span(data: bytes, inherited: tuple[Attributes, ...], counter: ValueCounter) 
         name=merged.name,
         start=merged.start_time_unix_nano / 1e9,
         end=merged.end_time_unix_nano / 1e9,
+        remote_parent=bool(merged.flags & REMOTE_PARENT),
         failed=merged.status.code == ERROR,
         attributes=attributes,
         inherited=inherited,

@@ -110,7 +110,9 @@ class SpanRows:
         if (value := _named("side", name, span, usual)) is None:
             if not lost:
                 raise _lacking("side", name)
-            self.warnings[f"a call that failed has no {name}, so it is lost on every side"] += 1
+            self.warnings[
+                f"a failed call or an unfinished trace has no {name}, so it is lost on every side"
+            ] += 1
             return self._sides
         if not (self._keys.reference or self._keys.candidate) and value.strip().lower() in SIDES:
             value = value.strip().lower()
@@ -195,7 +197,13 @@ class SpanRows:
 
 
 def keys_of(policy: Policy) -> Otlp:
-    return policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
+    """Return the policy's keys. An episode's root may have a score under that score's name."""
+    keys = policy.traffic.otlp or default_otlp(policy.traffic.pair_by)
+    if policy.traffic.rows != "episodes":
+        return keys
+    provided = (one for one in policy.behaviors if one.scorer == "provided")
+    names = [one.options.get("score") or one.name for one in provided]
+    return keys.model_copy(update={"scores": {name: name for name in names} | keys.scores})
 
 
 def labels_of(span: Span, keys: Otlp) -> dict[str, Any]:
@@ -209,12 +217,22 @@ def labels_of(span: Span, keys: Otlp) -> dict[str, Any]:
 
 
 def late_scores(spans: Iterable[Span], policy: Policy) -> Iterator[LateScores]:
-    """Yield the scores of spans that are no calls, for the call that each is about."""
+    """Yield the scores of spans that are no calls, for the call that each is about. If both sides
+    have its id, a score that does not say its side is for no row."""
+    keys = keys_of(policy)
     for span in spans:
-        if scores := evaluations.scores_of(span.events):
-            named = (name := keys_of(policy).id) and as_text(span.find(name))
+        if not (scores := evaluations.scores_of(span.events)):
+            continue
+        sides = list(range(len(policy.posted)))
+        if not keys.id:
             call = span.parent_id if span.start else span.span_id
-            yield LateScores(named or f"{span.trace_id}-{call}", range(len(policy.posted)), scores)
+            yield LateScores(f"{span.trace_id}-{call}", sides, scores)
+            continue
+        if keys.side_attribute:
+            value = as_text(span.find(keys.side_attribute))
+            sides = [side for side in sides if value in keys.values(SIDES[side])]
+        named = as_text(span.find(keys.id))
+        yield LateScores(named or "", sides if named else (), scores)
 
 
 def _labels(attributes: Attributes) -> dict[str, Any]:
@@ -242,5 +260,5 @@ def _texts(value: Any) -> list[str]:
 
 
 def _lacking(key: str, name: str) -> InputError:
-    fix = "set it on the model's span or on the resource, since a parent's attributes are not read"
+    fix = "set it on the resource, or on the model's span, or for episodes on the root span"
     return InputError(f"the span has no {name}, which gives its {key}; {fix}")

@@ -10,6 +10,8 @@ from monitor.reading.values import decoded
 Attributes = Mapping[str, Any]
 ERROR = 2
 """A status with this code reports an error."""
+REMOTE_PARENT = 0x200
+"""A span with this flag has its parent in another process."""
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +51,7 @@ class Span(NamedTuple):
     lost_events: bool
     message: str = ""
     end: float = 0.0
+    remote_parent: bool = False
 
     @property
     def error(self) -> str:

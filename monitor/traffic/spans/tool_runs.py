@@ -49,12 +49,12 @@ def turn_calling(runs: list[ToolRun], number: int) -> Message:
 
 
 def results_of(
-    said: Message, given: list[Message] | None, runs: list[ToolRun], unknown: set[str]
+    said: Message, given: list[Message], runs: list[ToolRun], unknown: set[str]
 ) -> list[Message]:
     """Return what followed a turn. Each call gets its result from what was `given` to the next
     turn, if there is one, and its error from the tool's span that fits it best."""
     calls, named = said.get("tool_calls", []), calls_in(said)
-    results = [one for one in given or () if one["role"] == "tool"]
+    results = [one for one in given if one["role"] == "tool"]
     results += [{"role": "tool", "content": ""}] * (len(calls) - len(results))
     asked = [
         ToolRun(0.0, name, str(result.get("tool_call_id")), arguments, False)
@@ -62,10 +62,10 @@ def results_of(
     ]
     matched, marked = _matched(asked, runs), []
     for index, (call, result) in enumerate(zip(calls, results, strict=False)):
-        if (run := matched.get(index)) or given is not None:
-            failed = (run and run.failed) or result.get("is_error") or named[index].name in unknown
-            marked.append(result | {"tool_call_id": call["id"], "is_error": bool(failed)})
-    others = (one for one in given or () if one["role"] != "tool")
+        run = matched.get(index)
+        failed = (run and run.failed) or result.get("is_error") or named[index].name in unknown
+        marked.append(result | {"tool_call_id": call["id"], "is_error": bool(failed)})
+    others = (one for one in given if one["role"] != "tool")
     return [*marked, *results[len(calls) :], *others]
 
 

@@ -23,9 +23,9 @@ from monitor.traffic.spans.span import Span
 from monitor.traffic.spans.tool_runs import ToolRun, results_of, run_of, turn_calling
 from monitor.traffic.spans.tree import Node, path_up, within_tools
 
-NO_ROOT = (
-    "timed out, since the trace's root span did not come; raise traffic.settle if it ends later"
-)
+NO_ROOT = "the trace never ended, as its root span did not come; raise traffic.settle if it is slow"
+MISSING = "some of the trace's calls did not come; check that the exporter drops no spans"
+NO_AGENT = "the trace has no agent and no call of a model"
 OVER_LIMIT = "the episode has reached a step limit"
 NO_CALL = "the trace has no call of a model"
 NO_SUCH_TOOL = "the episode broke off when its model called a tool that does not exist"
@@ -34,7 +34,8 @@ NO_SUCH_TOOL = "the episode broke off when its model called a tool that does not
 class Turn(NamedTuple):
     """A `Turn` is one call: what was `given` to the model since its last, and what it `said`. That
     is None if no text was captured. A `problem` loses the episode, and a `failure` only if last.
-    `unoffered` has the tools that it has called although its request did not list them."""
+    `unoffered` has the tools that it has called although its request did not list them, and
+    `earlier` counts the turns with calls in that request."""
 
     start: float
     given: list[Message]
@@ -43,6 +44,7 @@ class Turn(NamedTuple):
     failure: str | None
     problem: str | None
     unoffered: list[str]
+    earlier: int
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Trace:
         began: When its first span was received.
         first: The start, the labels, the request and any problem with that, of its earliest call.
         root: The start, the labels and any failure of its root span.
+        entry: The id of its earliest span with a parent in another process, and then the same. That
+            is the root if no other comes.
         scores: Those of its evaluation events.
         endless: It has passed our limit on steps or on size.
         row: Once it has become a row, that row's id and its sides.
@@ -65,6 +69,7 @@ class Trace:
     nodes: dict[str, Any] = field(default_factory=dict)
     first: Any = None
     root: Any = None
+    entry: Any = None
     scores: dict[str, float] = field(default_factory=dict)
     endless: bool = False
     row: Any = None
@@ -86,7 +91,10 @@ class Trace:
         unoffered = [
             one.name for one in calls_in(said or {}) if offered and one.name not in offered
         ]
-        self.turns[span.span_id] = Turn(span.start, given, said, about, failure, problem, unoffered)
+        earlier = sum("tool_calls" in one for one in messages)
+        self.turns[span.span_id] = Turn(
+            span.start, given, said, about, failure, problem, unoffered, earlier
+        )
 
     def add_span(self, span: Span, keys: Otlp) -> None:
         """Take in what any span says beyond its call."""
@@ -101,6 +109,29 @@ class Trace:
             self.runs[span.span_id] = run_of(span)
         if not span.parent_id:
             self.root = span.start, labels_of(span, keys), failure
+        elif span.remote_parent and not (self.entry and self.entry[1] < span.start):
+            self.entry = span.span_id, span.start, labels_of(span, keys), failure
+
+    def best_root(self) -> Any:
+        """Return the root, or else an entry that encloses the first call, or None."""
+        if self.root or not (self.entry and self.turns):
+            return self.root
+        nodes = {span_id: Node(*node) for span_id, node in self.nodes.items()}
+        first = min(self.turns, key=lambda span_id: self.turns[span_id][0])
+        return self.entry[1:] if self.entry[0] in path_up(nodes, first) else None
+
+    def looks_whole(self) -> bool:
+        """Return whether nothing suggests that more spans are to come. Exports may be retried, and
+        so come out of order."""
+        if not (self.root and self.turns):
+            return bool(self.root and self.endless)
+        turns = self._in_order()
+        begins_midway = any(one["role"] == "tool" for one in turns[0].given)
+        goes_on = calls_in(turns[-1].said or {}) and not self.root[2]
+        return not (begins_midway or goes_on or _has_gap(turns))
+
+    def _in_order(self) -> list[Turn]:
+        return sorted((Turn(*turn) for turn in self.turns.values()), key=lambda turn: turn.start)
 
     def to_bytes(self) -> bytes:
         """Return the trace, which loses its content once that is over the limits."""
@@ -114,14 +145,13 @@ class Trace:
         """Return the episode as if it were one call, whose span has the root's attributes."""
         first: Any = self.first or (self.began, {}, {}, None)
         start, labels, request, request_problem = first
-        root: Any = self.root or (start, {}, NO_ROOT)
-        start, of_root, failure = root
+        root = self.best_root()
+        ending: Any = root or (start, {}, NO_ROOT)
+        start, of_root, failure = ending
         reply, failure, problem = self._reply(OVER_LIMIT if self.endless else failure)
         events = [(evaluations.EVENT, evaluations.event_of(*pair)) for pair in self.scores.items()]
         attributes, name = labels | of_root, str((of_root or labels).get("span_name", ""))
-        span = Span(
-            trace_id, "", "", name, start, False, attributes, (), events, not self.root, False
-        )
+        span = Span(trace_id, "", "", name, start, False, attributes, (), events, not root, False)
         return ModelCall(span, request, request_problem, reply, failure, problem, None)
 
     def _reply(self, failure: str | None) -> tuple[dict[str, Any], str | None, str | None]:
@@ -133,7 +163,8 @@ class Trace:
         inner = inner if calls.keys() - inner else set()
         order = sorted(calls.keys() - inner, key=lambda span_id: calls[span_id].start)
         if not order:
-            return {}, failure or NO_CALL, None
+            ran = any(node.kind for node in nodes.values())
+            return {}, failure or (NO_CALL if ran else NO_AGENT), None
         # Not every framework passes an error up to the root.
         errors = (nodes[span_id].failure for span_id in path_up(nodes, order[-1]))
         limits = (
@@ -144,6 +175,8 @@ class Trace:
         )
         if failure := failure or calls[order[-1]].failure:
             return {}, failure, None
+        if _has_gap(self._in_order()):
+            return {}, None, MISSING
         turns = [turn for turn in map(calls.__getitem__, order) if not turn.failure or turn.problem]
         runs = sorted(ToolRun(*run) for span_id, run in self.runs.items() if span_id not in inner)
         messages: list[Message] = []
@@ -157,7 +190,7 @@ class Trace:
             if unknown and not after:
                 return {}, NO_SUCH_TOOL, None
             said = turn.said or turn_calling(made, number)
-            messages += [said, *results_of(said, after.given if after else None, made, unknown)]
+            messages += [said, *results_of(said, after.given if after else [], made, unknown)]
         counts = [turn.about["usage"] for turn in calls.values() if not turn.failure]
         usage = {
             key: sum(one[key] for one in counts)
@@ -167,6 +200,11 @@ class Trace:
         textless = None if turns[-1].said else turns[-1].problem or NO_CONTENT
         reply = {"usage": usage, "reply": messages, "textless": textless}
         return turns[-1].about | reply, None, None
+
+
+def _has_gap(turns: list[Turn]) -> bool:
+    """Return whether a request has grown by more turns than there have been calls."""
+    return any(turn.earlier > turns[0].earlier + number for number, turn in enumerate(turns))
 
 
 def _kept(message: Message) -> Message:

@@ -26,6 +26,7 @@ from monitor.rounds.sides import ask_pairs, open_sides
 from monitor.rounds.sources import source_of
 from monitor.rounds.tally import calls_by_side, tokens_of
 from monitor.scorers.logged import SameCall
+from monitor.scorers.provided import Provided
 from monitor.workflows.check.samples import SampleReply, further_prompts, samples_of
 
 _TOKEN_LIMIT = 16
@@ -162,7 +163,9 @@ async def probe(loaded: LoadedPolicy) -> dict[str, SideProbe]:
         probes[cached].warnings.append(cache_warning([cached]))
     for name in (name for name, count in scored.unscored.items() if count):
         whose, hint = "candidate", "do both sides report what it needs?"
-        if loaded.scorers[name].helper():
+        if isinstance(scorer := loaded.scorers[name], Provided):
+            hint = f"does each function put {scorer.named} in `scores`?"
+        if scorer.helper():
             answer = next((reply.text for _, reply in judged if isinstance(reply, Reply)), "")
             whose, hint = "judge", f"does it give a verdict? It said {one_line(answer, 100)!r}"
         problem = f"{scored.unscored[name]} replies of the probe got no score for {name}"

@@ -42,9 +42,9 @@ def verdict_of(loaded: LoadedPolicy, result: GateResult, collected: GatePairs) -
     reason = result.reason
     for spec in policy.behaviors:
         found, scorer = behaviors[spec.name], scorers[spec.name]
-        if found.outcome == "cleared" and not (spec.range or scorer.vector or scorer.yes_no()):
+        if found.outcome == "cleared":
             if (
-                hidden := hidden_mean(spec, collected.scores[spec.name])
+                hidden := hidden_mean(spec, scorer, collected.scores[spec.name])
             ) and result.verdict == "pass":
                 reason = f"{hidden}. Apart from that, {reason}"
             elif hidden:

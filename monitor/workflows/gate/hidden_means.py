@@ -8,14 +8,17 @@ import numpy as np
 from monitor.betting.witnesses.base import complete
 from monitor.config.policy import Behavior
 from monitor.domain.numbers import figure
+from monitor.scorers.base import Scorer
 from monitor.workflows.watch.writing import flow
 
 _FAR, _STANDARD_ERRORS = 0.2, 2.5
 
 
-def hidden_mean(behavior: Behavior, collected: list[list[float]]) -> str | None:
+def hidden_mean(behavior: Behavior, scorer: Scorer, collected: list[list[float]]) -> str | None:
     """Say that the mean has moved in the guarded direction, and what to add, or return None."""
-    scores = complete(np.array(collected).reshape(-1, 2))
+    if behavior.range or scorer.vector or scorer.yes_no() or scorer.of_attempts:
+        return None
+    scores = complete(np.array(collected, float).reshape(-1, 2))
     if len(scores) < 2 or np.abs(scores).max() > 1e100:
         return None
     (old, new), gaps = scores.mean(axis=0), np.diff(scores)[:, 0]

@@ -172,7 +172,7 @@ def _read(
     bare = PromptSource(path=path, columns=columns, encoding=encoding, sample=size)
     source = bare.model_copy(update={"logged": True, "replies": replies})
     log = log_of(source, here)
-    if episodes or 2 * log.outcomes > log.rows_read > 0:
+    if episodes or 4 * log.outcomes > log.rows_read > 0:
         log = log_of(source := source.model_copy(update={"episodes": True}), here)
         log.require_prompts(path)
         if not log.episodes:
