@@ -84,7 +84,7 @@ class Feed(Stage):
     def post(self, posted):
         episodes = self.loaded.policy.traffic.rows == "episodes"
         parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now, episodes=episodes)
-        return take_in(self.database, self.loaded, parsed, self.now)
+        return tuple(take_in(self.database, self.loaded, parsed, self.now).to_json().values())
 
     def rounds(self, count=2):
         """Run rounds, and return the status. Rows that were just posted are taken by the second

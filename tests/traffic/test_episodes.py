@@ -310,7 +310,7 @@ def test_a_later_score_is_added_to_the_newest_queued_row(fed):
     feed.rounds()
     posted = [row(side, id=name, at=feed.now) for name in ("old", "new") for side in SIDES]
     later = [{"id": name, "side": "candidate", "scores": {"thumbs": 0}} for name in ("old", "new")]
-    assert feed.post([*posted[2:], later[1]]) == (3, 0, 0)
+    assert feed.post([*posted[2:], later[1]]) == (3, 0)
     assert feed.post(later[:1]) == (1, 0, 1)
     feed.post(posted[:2])
     feed.post([later[0] | {"scores": {"thumbs": 0.5}}, later[0] | {"scores": {"other": 2}}])
@@ -322,7 +322,7 @@ def test_a_later_score_is_added_to_the_newest_queued_row(fed):
 def test_scores_without_a_row_are_a_row_unless_they_say_otherwise(fed):
     feed = fed("mirrored")
     bare = [{"id": "a", "side": side, "scores": {"thumbs": 1}} for side in SIDES]
-    assert feed.post(bare) == (2, 0, 0) and feed.post(bare) == (0, 2, 0)
+    assert feed.post(bare) == (2, 0) and feed.post(bare) == (0, 2)
     feed.post([bare[1] | {"id": "b", "scores": {"thumbs": 0}, "amends": True}])
     feed.post([row(side, id="b") for side in SIDES])
     feed.rounds()

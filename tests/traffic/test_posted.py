@@ -280,7 +280,7 @@ BY_TAG = THUMBS | {"by": "tag", "group_epsilon": 0.1}
         ("canary", {"behaviors": [LENGTH | {"scorer": "match"}]}, "needs a right answer"),
         ("mirrored", {"behaviors": [LENGTH | {"scorer": "latency"}]}, "use `provided`"),
         ("mirrored", {"behaviors": [LENGTH | {"scorer": "logprobs"}]}, "no log-probabilities"),
-        ("shadow", {"behaviors": [THUMBS]}, "a live side has none"),
+        ("shadow", {"behaviors": [THUMBS]}, "a model's API gives none"),
         *(
             ("shadow", {"behaviors": [LENGTH | {"scorer": name}]}, "same model fires; use `pref")
             for name in ("same_call", "similarity", "tool_name", "match", "bleu")
