@@ -127,7 +127,10 @@ class Trace:
             return bool(self.root and self.endless)
         turns = self._in_order()
         begins_midway = any(one["role"] == "tool" for one in turns[0].given)
-        goes_on = calls_in(turns[-1].said or {}) and not self.root[2]
+        stopped = self.root[2] or any(
+            Node(*one).failure == OVER_LIMIT for one in self.nodes.values()
+        )
+        goes_on = calls_in(turns[-1].said or {}) and not stopped
         return not (begins_midway or goes_on or _has_gap(turns))
 
     def _in_order(self) -> list[Turn]:
