@@ -5,6 +5,7 @@ import json
 import random
 import stat
 import zlib
+from collections import deque
 from pathlib import Path
 
 import pytest
@@ -25,11 +26,14 @@ class Host(FakeServer):
     def __init__(self):
         super().__init__(self.answer)
         self.model, self.name, self.hidden_tokens, self.lean = "old", "gpt-4.1-0414", 0, 0.5
+        self.feels_load, self._foreign = False, deque(maxlen=20)
         self._rng, self._ids = random.Random(0), itertools.count()
 
     def answer(self, body):
         number = zlib.crc32(asked(body).encode())
-        wavers = number % 2 and self._rng.random() < self.lean
+        self._foreign.append(len(body["messages"]) > 1)
+        lean = 0.1 + 0.8 * any(self._foreign) if self.feels_load else self.lean
+        wavers = number % 2 and self._rng.random() < lean
         reply = completion(f"{self.model} {number % 97}{'!' * wavers}")
         reply["usage"]["prompt_tokens"] = len(asked(body)) + self.hidden_tokens
         return reply | {"id": f"r{next(self._ids)}", "model": self.name}
@@ -72,7 +76,7 @@ def written():
 def test_watch_sets_up_goes_on_and_fires_on_its_first_day(watch, host, server, tmp_path, cli):
     hook = server(lambda _: {})
     said = watch("--dollars", "1", "--alert", hook.url)
-    assert "Setting up takes up to 720 short calls, which cost about $0.0" in said.out
+    assert "Setting up takes up to 778 short calls, which cost about $0.0" in said.out
     assert "another model: in about" in said.out
     policy = written()
     assert [one["scorer"] for one in policy["behaviors"]] == [
@@ -240,14 +244,8 @@ def test_the_demo_learns_a_real_model_and_catches_its_swap(cli):
     assert said["alerts"][0]["examples"][0]["candidate_extracted"].startswith('usually "')
 
 
-def test_frequencies_that_depend_on_the_load_are_not_watched(watch, host, monkeypatch):
-    each = asking.Asker.each
-
-    def at_load(asker, prompts):
-        host.lean = 0.9 if asker.spec.concurrency < 8 else 0.1
-        return each(asker, prompts)
-
-    monkeypatch.setattr(asking.Asker, "each", at_load)
+def test_frequencies_that_depend_on_the_load_are_not_watched(watch, host):
+    host.feels_load = True
     assert "depends on its load" in watch().out
     unusual, *others = written()["behaviors"]
     assert unusual["epsilon"] > 0.05 and "text" not in [one["scorer"] for one in others]

@@ -1,6 +1,7 @@
 """This module finds settings that an endpoint takes, and asks it the many prompts of the set-up."""
 
 import asyncio
+import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
@@ -22,6 +23,7 @@ ROOM_TOKENS = 2048
 """A model that cannot be kept from reasoning gets this many tokens."""
 BUSY_WAIT = 20.0
 _BATCH, _PATIENCE, _DEADLINE = 64, 3, 900.0
+_PERIOD = 8
 _NAMES = ("none", "minimal", "low")
 _BUDGETS = {"thinkingBudget": 0}, {"thinkingLevel": "minimal"}, {"thinkingBudget": 128}
 _EFFORTS: dict[str, list[dict[str, Any]]] = {
@@ -71,11 +73,24 @@ class Asker:
             )
 
     async def at_two_loads(self, prompts: Sequence[Prompt]) -> tuple[list[Pair], list[Pair]]:
-        """Ask half of the prompts with as many at once as usual, and half with few. A server's
-        rounding can depend on the size of its batches, and then its replies do too."""
-        few = self.spec.model_copy(update={"concurrency": max(self.spec.concurrency * 3 // 8, 1)})
-        half = len(prompts) // 2
-        return await self.each(prompts[:half]), await replace(self, spec=few).each(prompts[half:])
+        """Ask half of the prompts alone, and half among requests like another user's.
+
+        A server caches the start of a prompt until other requests displace it. Computed anew in
+        another batch, it is rounded differently, and then some replies differ from there on.
+        """
+        half, mixed = len(prompts) // 2, list[Prompt]()
+        await self.each([self._foreign() for _ in range(_PERIOD)])
+        alone = await self.each(prompts[:half])
+        for start in range(half, len(prompts), _PERIOD):
+            mixed += [self._foreign(), *prompts[start : start + _PERIOD]]
+        among = await self.each(mixed)
+        del among[:: _PERIOD + 1]
+        return alone, among
+
+    def _foreign(self) -> Prompt:
+        number = self.rng.integers(10**6)
+        turns = {"system": f"{number}: be brief.", "user": f"Count up from {number}."}
+        return Prompt(tuple({"role": role, "content": text} for role, text in turns.items()))
 
     async def each(self, prompts: Sequence[Prompt]) -> list[Pair]:
         """Return a pair for each prompt, in order. A request that was dropped is sent again, so
@@ -101,6 +116,10 @@ class Asker:
             waiting = again + waiting
             self.progress(len(batch) - len(again))
         return [done[index] for index in range(len(prompts))]
+
+
+def calls_at_two_loads(prompts: int) -> int:
+    return prompts + _PERIOD + math.ceil((prompts - prompts // 2) / _PERIOD)
 
 
 def why_failed(pairs: Sequence[Pair]) -> str:

@@ -15,9 +15,9 @@ from monitor.rounds.sides import draw_prompts
 from monitor.scorers.base import Scorer
 from monitor.scorers.health import PromptTokens
 from monitor.scorers.unusual import Unusual
-from monitor.workflows.watch.asking import Asker
+from monitor.workflows.watch.asking import Asker, calls_at_two_loads
 
-MAX_TRIED, TRIES, MAX_LEARNED, MAX_CALLS = 240, 3, 100, 2900
+MAX_TRIED, TRIES, MAX_LEARNED, MAX_CALLS = 240, 3, 100, 2750
 WITH_WAVERING = 60
 """Fewer are learned if some waver, which leaves more calls to fill the memory of `text`."""
 FEWEST_FRESH, MOST_FRESH = 400, 1200
@@ -51,8 +51,9 @@ class Choice:
 
 def most_calls(tried: int, most_fresh: int) -> int:
     """Return the most calls that it takes to choose among that many prompts, and to learn them."""
-    learning = tried * TRIES + min(tried, MAX_LEARNED) * (UNUSUAL.learn - TRIES)
-    return learning + fresh_draws(learning, most_fresh)
+    learning = min(tried, MAX_LEARNED) * (UNUSUAL.learn - TRIES)
+    fresh = fresh_draws(tried * TRIES + learning, most_fresh)
+    return tried * TRIES + calls_at_two_loads(learning) + calls_at_two_loads(fresh)
 
 
 def fresh_draws(spent: int, most: int = MOST_FRESH) -> int:
@@ -98,11 +99,11 @@ async def choose(asker: Asker, prompts: Sequence[Prompt], most_fresh: int) -> Ch
         for gist, count in later[key].counts.items()
         if gist not in learned[key].counts
     )
-    busy, calm = (_usual(UNUSUAL, part, UNUSUAL.learn) for part in at_loads)
+    calm, busy = (_usual(UNUSUAL, part, UNUSUAL.learn) for part in at_loads)
     by_load = _swing((busy[key], calm[key]) for key in wavers)
     by_time = _swing((learned[key], later[key]) for key in wavers)
     text_epsilon = max(_LOAD_FACTOR * by_load, by_time, LEAST_TEXT_EPSILON)
-    # Other people's load brings new replies too, about a fifth as often as ours moves known ones.
+    # Real load brings new replies too, though several times fewer than the known ones it moves.
     unseen = max(_LOAD_FACTOR * new / len(fresh), by_load * len(wavers) / len(kept) / 3)
     return Choice(
         len(prompts),

@@ -34,7 +34,7 @@ from monitor.rounds.tally import tokens_of
 from monitor.store import histories, rounds, views
 from monitor.store.database import Database
 from monitor.workflows.watch import choosing, writing
-from monitor.workflows.watch.asking import Asker, Settings, working_settings
+from monitor.workflows.watch.asking import Asker, Settings, calls_at_two_loads, working_settings
 from monitor.workflows.watch.writing import Allowance
 
 REPLY_TOKENS, CALL_TOKENS = 12, 256
@@ -126,7 +126,7 @@ def resume(wish: Wish, database: Database, talk: Talk) -> LoadedPolicy:
     generation, draws = loaded.generation("candidate"), choosing.fresh_draws(len(learning))
     price = guessed_dollars(spec, prompts, generation.max_tokens)
     talk.say(f"The state has not learned the prompts of {wish.out}.")
-    talk.agree(calls := len(learning) + draws, calls * price)
+    talk.agree(calls := sum(map(calls_at_two_loads, (len(learning), draws))), calls * price)
     with talk.progress(calls) as advance:
         asker = Asker(spec, generation, advance)
         parts = learning, draw_prompts(loaded.prompts, draws, asker.rng)
