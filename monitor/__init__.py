@@ -13,11 +13,15 @@ if TYPE_CHECKING:
     from monitor.sending.sender import Sender
     from monitor.workflows.compare.api import compare
     from monitor.workflows.compare.result import Comparison
+    from monitor.workflows.compare.several import Comparisons
     from monitor.workflows.gate.api import gate, gate_async
+    from monitor.workflows.gate.candidates import CandidateVerdicts
     from monitor.workflows.gate.verdict import GateVerdict
 
 __all__ = [
+    "CandidateVerdicts",
     "Comparison",
+    "Comparisons",
     "Evidence",
     "GateVerdict",
     "InputError",
@@ -37,6 +41,8 @@ __all__ = [
 # These names pull in torch and numpy, which `shiftwatch --help` must not wait for.
 _LAZY = {
     "Comparison": "monitor.workflows.compare.result",
+    "CandidateVerdicts": "monitor.workflows.gate.candidates",
+    "Comparisons": "monitor.workflows.compare.several",
     "GateVerdict": "monitor.workflows.gate.verdict",
     "Scorer": "monitor.scorers.base",
     "Sender": "monitor.sending.sender",

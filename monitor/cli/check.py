@@ -1,3 +1,4 @@
+from itertools import groupby
 from typing import Annotated, Any
 
 import typer
@@ -17,16 +18,22 @@ def check(
     ] = False,
     as_json: Json = False,
     state: State = DEFAULT_STATE,
+    max_pairs: Annotated[
+        int, Option(min=1, help="With --probe, warn if a gate needs more pairs than this.")
+    ] = 2000,
 ) -> None:
     """Validate policies. Say what each can catch, and what evidence an edit would discard."""
     from monitor.policy.loaded import load_policies
-    from monitor.workflows.check.run import check_policy
+    from monitor.workflows.check.run import check_file
 
     reports = []
-    for loaded in load_policies(paths):
-        reports.append(check_policy(loaded, probe, state))
-        if not as_json:
-            _show(reports[-1])
+    for _, policies in groupby(load_policies(paths), lambda loaded: loaded.document.path):
+        reports += (of_file := check_file([*policies], probe, state, max_pairs))
+        for number, report in enumerate(() if as_json else of_file):
+            # What all candidates have in common is shown once.
+            _show(report | ({"groups": {}, "power": {}, "notes": []} if number else {}))
+        if not as_json and of_file[0]["gate"]:
+            _show_gate(of_file[0]["gate"], len(of_file))
     ok = all(report["ok"] for report in reports)
     if as_json:
         emit({"ok": ok, "policies": reports})
@@ -61,6 +68,22 @@ def _show(report: dict[str, Any]) -> None:
         _show_probe(side, probe)
     if report["dollars_per_day"] is not None and len(report["probe"]) > 1:
         say(f"  In all, about {dollars(report['dollars_per_day'])} a day.")
+
+
+def _show_gate(gate: dict[str, Any], candidates: int) -> None:
+    def words(cost: dict[str, Any] | None) -> str:
+        if not cost:
+            return "more pairs than could be simulated"
+        price = "" if cost["dollars"] is None else f", for {dollars(cost['dollars'])}"
+        return f"about {cost['pairs']:,} pairs and {cost['calls']:,} calls{price}"
+
+    whom = f"all {candidates} candidates, if they are" if candidates > 1 else "a candidate that is"
+    say(f"  A gate is likely to pass {whom} unchanged, after {words(gate['to_pass'])}.", "bold")
+    say(f"  At twice the tolerance, it is likely to fail after {words(gate['to_fail'])}.", "bold")
+    say(
+        f"  The reference disagreed with itself on {gate['slowest']} in {gate['disagrees']:.0%} of "
+        f"{gate['probed']} pairs."
+    )
 
 
 def _show_power(power: dict[str, list[dict[str, Any]]]) -> None:

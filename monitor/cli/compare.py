@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from monitor.cli import pairfile
 from monitor.cli.options import Json, Markdown, Report, assignments, check_output, naming_flags
-from monitor.cli.printing import EXIT_STATUS, emit, out, say, table
+from monitor.cli.printing import EXIT_STATUS, emit, out, say, show_candidates, table
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
 from monitor.files.output import write_atomically
@@ -23,7 +23,8 @@ _CHOICE = "If {} holds several runs: a column, a model, a provider or a prompt."
 def compare(
     a: Annotated[Path, Argument(metavar="A", help="The reference's run: a file or a folder.")],
     b: Annotated[
-        Path | None, Argument(metavar="B", help="The candidate's run, unless A holds both.")
+        list[Path] | None,
+        Argument(metavar="B...", help="Each candidate's run, unless A holds all."),
     ] = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="The score to compare. Default: a usual one.")
@@ -41,7 +42,9 @@ def compare(
         bool, Option("--intersect", help="Leave out the items that B lacks.")
     ] = False,
     reference: Annotated[str | None, Option(metavar="NAME", help=_CHOICE.format("A"))] = None,
-    candidate: Annotated[str | None, Option(metavar="NAME", help=_CHOICE.format("B"))] = None,
+    candidate: Annotated[
+        list[str] | None, Option(metavar="NAME", help=_CHOICE.format("B") + " Repeatable.")
+    ] = None,
     scorer: pairfile.ScorerName = None,
     option: pairfile.ScorerOptions = None,
     column: Annotated[
@@ -54,14 +57,20 @@ def compare(
     report: Report = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two evaluation runs. Exits with 0 on a pass, 1 on a shift, 3 if undecided."""
+    """Compare evaluation runs. Exits with 0 on a pass, 1 on a shift, 3 if undecided."""
     from monitor.workflows.compare.api import compare
+    from monitor.workflows.compare.several import named_by_path
 
-    _check_outputs([markdown, report], [a, b])
+    paths, names = b or [], candidate or []
+    _check_outputs([markdown, report], [a, *paths])
+    if names[1:] and paths:
+        raise InputError("--candidate is given more than once; give it once, or leave out B")
+    several = named_by_path(paths) if paths[1:] else dict.fromkeys(names) if names[1:] else None
     with naming_flags():
         result = compare(
             a,
-            b,
+            None if several else next(iter(paths), None),
+            candidates=several,
             metric=metric,
             id=id,
             epsilon=epsilon,
@@ -71,7 +80,7 @@ def compare(
             intersect=intersect,
             scorer=scorer,
             options=assignments("--option", option),
-            select=(reference, candidate),
+            select=(reference, next(iter(names), None)),
             columns=assignments("--column", column),
             encoding=encoding,
             decimal=decimal,
@@ -82,6 +91,8 @@ def compare(
         write_atomically(report, result.to_html())
     if as_json:
         emit(result.to_json())
+    elif several:
+        show_candidates(result.table())
     else:
         _show(result)
     raise typer.Exit(EXIT_STATUS[result.verdict])

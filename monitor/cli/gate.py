@@ -5,7 +5,7 @@ import typer
 from typer import Option
 
 from monitor.cli.options import DEFAULT_STATE, Json, Markdown, PolicyPath, Report, State
-from monitor.cli.printing import EXIT_STATUS, emit, progress, say
+from monitor.cli.printing import EXIT_STATUS, emit, err, progress, say, show_candidates
 
 
 def gate(
@@ -25,19 +25,31 @@ def gate(
         Path | None, Option(metavar="FILE", help="A new file for the pairs: JSONL or CSV.")
     ] = None,
     report: Report = None,
+    max_dollars: Annotated[
+        float | None, Option(help="Give up once the gate has cost this much.")
+    ] = None,
 ) -> None:
     """Decide on a model swap. Exits with 0 on a pass, 1 on a shift, 3 if undecided."""
     import asyncio
 
-    from monitor.policy.loaded import load_policy
+    from monitor.config.document import read_document
+    from monitor.policy.loaded import load_all
+    from monitor.workflows.gate.candidates import CandidateVerdicts
     from monitor.workflows.gate.run import GateOptions, run
+    from monitor.workflows.gate.verdict import GateVerdict
 
-    options = GateOptions(max_pairs, min_pairs, clear_groups, state, out, report, markdown)
-    loaded = load_policy(policy)
-    with progress("pairs", max_pairs) as advance:
-        verdict = asyncio.run(run(loaded, options, advance))
+    def decided(name: str, verdict: GateVerdict) -> None:
+        say(f"{name}: {verdict.verdict} after {verdict.pairs:,} pairs", console=err)
+
+    files = out, report, markdown
+    options = GateOptions(max_pairs, min_pairs, clear_groups, state, *files, max_dollars)
+    policies = load_all(read_document(policy))
+    with progress("pairs", max_pairs * len(policies)) as advance:
+        verdict = asyncio.run(run(policies, options, advance, decided))
     if as_json:
         emit(verdict.to_json())
+    elif isinstance(verdict, CandidateVerdicts):
+        show_candidates(verdict.table())
     else:
         say(verdict.to_markdown())
     raise typer.Exit(EXIT_STATUS[verdict.verdict])

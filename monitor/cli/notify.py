@@ -20,7 +20,7 @@ def test_alert(
     from monitor.policy.loaded import load_policy
     from monitor.workflows.notify import send_test_alerts
 
-    errors = asyncio.run(send_test_alerts(load_policy(policy), resolve_after))
+    errors = asyncio.run(send_test_alerts(load_policy(policy, any_candidate=True), resolve_after))
     if as_json:
         emit({route: {"delivered": not error, "error": error} for route, error in errors.items()})
     else:

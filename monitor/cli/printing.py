@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -13,6 +13,9 @@ from rich.text import Text
 from monitor.alerts.wording import example_lines, extract_note
 from monitor.cli.stdout import results
 from monitor.domain.text import both_ends, printable
+
+if TYPE_CHECKING:
+    from monitor.pages.candidates import CandidateTable
 
 SHIFT, UNDECIDED, FAILED = 1, 3, 4
 EXIT_STATUS = {"pass": 0, "no_shift": 0, "shift": SHIFT, "undecided": UNDECIDED, "untested": FAILED}
@@ -47,6 +50,16 @@ def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task(title, total=total)
         yield lambda steps: bar.advance(task, steps)
+
+
+def show_candidates(candidates: "CandidateTable") -> None:
+    """Print the table on a terminal, and anywhere else its Markdown."""
+    if not out.is_terminal:
+        return say(candidates.to_markdown())
+    say(f"{candidates.headline}\n", "bold")
+    out.print(table(candidates.columns, candidates.lines))
+    reasons = (f"{row.name}: {row.reason}" for row in candidates.rows)
+    say("\n".join(["", *reasons, "", *candidates.notes]))
 
 
 def show_examples(examples: Iterable[Mapping[str, Any]], console: Console = out) -> None:

@@ -46,8 +46,9 @@ def record(
     from monitor.store.database import Database
     from monitor.workflows import record
 
-    loaded = load_with_keys(policy)
-    side = _side_to_ask(policy, loaded.policy, side)
+    loaded = load_with_keys(policy, any_candidate=True)
+    if (side := _side_to_ask(policy, loaded.policy, side)) == "candidate" and loaded.family:
+        loaded = load_with_keys(policy)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(record.record(database, loaded, side, pairs, advance, replace=replace))
     schedule = loaded.policy.schedule

@@ -92,7 +92,7 @@ def _from_policy(path: Path, name: str, options: list[str] | None) -> "Scorer":
 
     if options:
         raise InputError("--option does not go with --policy; set it in the policy")
-    scorers = load_policy(path).scorers
+    scorers = load_policy(path, any_candidate=True).scorers
     if name not in scorers:
         raise InputError(f"{path}: has no behavior {name!r}; {suggest(name, scorers)}")
     if scorers[name].learns():

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,13 @@ class Document:
     """A program may pass functions themselves. They are here, under their names in `data`."""
     host_function: Callable[[str, float], tuple[Any, bool]] | None = None
     """The daemon sets this, to find an endpoint's function in a child process."""
+    candidate: str | None = None
+    """This one of its `candidates` stands for its `candidate`."""
 
     def locate(self, place: Sequence[str | int]) -> str:
         """Return `file:line: key` for a place. A missing key gets the line of what surrounds it."""
+        if self.candidate and place[:1] in (("candidate",), ["candidate"]):
+            place = ("candidates", self.candidate, *place[1:])
         around = (tuple(place[:end]) for end in range(len(place), -1, -1))
         line = next((self.lines[key] for key in around if key in self.lines), 1)
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
@@ -65,6 +69,10 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
+    """Read a file. A path such as `policy.yaml#host-a` chooses one of its candidates."""
+    name, _, candidate = path.name.rpartition("#")
+    if name and not path.exists():
+        return replace(read_document(path.with_name(name)), candidate=candidate)
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)

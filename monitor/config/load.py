@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from monitor.config.candidates import Family, as_member, keys_of_candidate, one_of
 from monitor.config.document import Document, Place, read_document
 from monitor.config.fields import KeyProblem
 from monitor.config.policy import Policy
@@ -40,6 +41,7 @@ _POLICY = TypeAdapter(Policy)
 class PolicyFile:
     policy: Policy
     document: Document
+    family: Family | None = None
 
 
 def read_policy_file(path: Path) -> PolicyFile:
@@ -49,7 +51,11 @@ def read_policy_file(path: Path) -> PolicyFile:
 def policy_in(document: Document) -> PolicyFile:
     if not isinstance(document.data, dict):
         raise document.error((), "is not a policy; `shiftwatch init` writes one to start from")
-    return PolicyFile(validate(_POLICY, document.data, document), document)
+    first = one_of(document)
+    if not first.candidate:
+        return PolicyFile(validate(_POLICY, document.data, document), document)
+    policy, family = as_member(validate(_POLICY, keys_of_candidate(first), first), first)
+    return PolicyFile(policy, first, family)
 
 
 def policy_paths(paths: Iterable[Path]) -> list[Path]:

@@ -12,6 +12,7 @@ from monitor.daemon.service import DaemonOptions
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.executor import open_local_executor
 from monitor.rounds.run import Rounds
+from monitor.rounds.shared import with_shares
 from monitor.store import outbox, retention
 from monitor.store.database import Database
 
@@ -36,7 +37,7 @@ async def run_once(
             await _rounds(database, loaded)
 
     try:
-        ended = await asyncio.gather(*map(run, policies), return_exceptions=True)
+        ended = await asyncio.gather(*map(run, with_shares(policies)), return_exceptions=True)
         with suppress(TimeoutError):
             async with asyncio.timeout(DELIVERY_SECONDS):
                 dispatcher.wake()

@@ -20,7 +20,7 @@ from monitor.incident import page_data
 from monitor.incident.evidence import Case, behavior_at, case_of, incident_epoch, worst_first
 from monitor.incident.finding import Finding, finding_of
 from monitor.pages import charts, groups
-from monitor.pages.examples import example_of, has_text
+from monitor.pages.examples import Example, example_of, has_text
 from monitor.pages.html import render
 from monitor.rounds.figures import describe, example, most_different, summarize
 from monitor.store import incidents, views
@@ -60,6 +60,11 @@ class Report:
             "settings": self.settings,
             **self.diagnosis,
         }
+
+    def examples(self) -> list[tuple[Example, BehaviorStatus]]:
+        """Return the leading case's examples, each with its behavior."""
+        lead = _page_values(self.cases[0])
+        return [(example, lead["behavior"]) for example in lead["examples"]]
 
     def to_html(self, facts: Mapping[str, Any], template: str = "report.html", **more: Any) -> str:
         """Render the `facts` from `to_json()`. `more` is for a template that extends this one."""

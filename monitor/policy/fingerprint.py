@@ -42,7 +42,8 @@ def baseline_source(loaded: LoadedPolicy, prompts_digest: str | None = None) -> 
 
 def baseline_prefix(loaded: LoadedPolicy) -> str:
     policy = loaded.policy
-    return f"recorded/{getattr(policy.reference, 'baseline', None) or policy.name}/"
+    name = loaded.family.name if loaded.family else policy.name
+    return f"recorded/{getattr(policy.reference, 'baseline', None) or name}/"
 
 
 def baseline_of(loaded: LoadedPolicy) -> Baseline:
@@ -134,7 +135,8 @@ def _twin(loaded: LoadedPolicy, behavior: Behavior) -> list[str]:
 def is_unchanged(loaded: LoadedPolicy, other: LoadedPolicy) -> bool:
     """Return whether a policy that was loaded again has neither other settings nor other code."""
     same_settings = loaded.policy == other.policy and fingerprint(loaded) == fingerprint(other)
-    return same_settings and (loaded.code, loaded.proxies) == (other.code, other.proxies)
+    same_code = (loaded.code, loaded.proxies) == (other.code, other.proxies)
+    return same_settings and same_code and loaded.family == other.family
 
 
 def _parts(loaded: LoadedPolicy) -> dict[str, Any]:

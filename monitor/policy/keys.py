@@ -40,7 +40,7 @@ def require_secrets(loaded: LoadedPolicy, *, routes: bool = False) -> None:
         raise InputError("\n".join(missing))
 
 
-def load_with_keys(path: Path) -> LoadedPolicy:
+def load_with_keys(path: Path, *, any_candidate: bool = False) -> LoadedPolicy:
     """Load a policy, and check that its endpoints have their keys."""
-    require_secrets(loaded := load_policy(path))
+    require_secrets(loaded := load_policy(path, any_candidate=any_candidate))
     return loaded

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from monitor.config import user_modules
-from monitor.config.document import Document, read_document
+from monitor.config.candidates import Family, documents_in, one_of
+from monitor.config.document import Document, Place, read_document
 from monitor.config.endpoint import Generation, LiveSpec, PythonSpec, RemoteSpec
 from monitor.config.load import PolicyFile, policy_in, policy_paths
 from monitor.config.policy import Policy
 from monitor.domain.errors import InputError, explain
 from monitor.domain.messages import Prompt, Side, digest
+from monitor.domain.sharing import Share
 from monitor.domain.status import Epoch
 from monitor.domain.text import one_line
 from monitor.endpoints.function import hosted_function
@@ -41,6 +43,7 @@ class LoadedPolicy:
         notes: Messages about rows of a log that were left out.
         unread: The settings that rows have, and that are not sent.
         queue_secret: The secret that encrypts queued traffic whose text is private.
+        family: If its file has `candidates`, which of them it is. While they run, it has a `share`.
         proxies: The user's scorers and functions that run in child processes.
     """
 
@@ -57,10 +60,18 @@ class LoadedPolicy:
     unread: frozenset[str] = frozenset()
     queue_secret: str | None = field(default=None, repr=False)
     proxies: tuple[ObjectProxy, ...] = ()
+    family: Family | None = None
+    share: Share | None = None
 
     @property
     def live(self) -> dict[Side, LiveSpec]:
         return self.policy.live
+
+    @property
+    def endpoints(self) -> list[LiveSpec]:
+        """Return all that is called: the live sides and the judges."""
+        judges = (scorer.helper() for scorer in self.scorers.values())
+        return [*self.live.values(), *filter(None, judges)]
 
     @property
     def reads_text(self) -> bool:
@@ -96,14 +107,27 @@ class LoadedPolicy:
 
 
 def load_policy(
-    path: Path, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+    path: Path, hosts: Hosts | None = None, *, any_candidate: bool = False
 ) -> LoadedPolicy:
-    """Load a policy file. Policies that are loaded with the same `shared` hold a prompt file in
-    memory once. With `hosts`, the user's code runs in child processes, and never in this one."""
+    """Load a policy file. With `any_candidate`, one that has several gives the first."""
     document = read_document(path)
-    host_function = partial(hosted_function, hosts, path) if hosts else None
-    file = policy_in(replace(document, host_function=host_function))
-    return replace(build_policy(file, shared, hosts), document=document)
+    return load_all(documents_in(document)[0] if any_candidate else one_of(document), None, hosts)[
+        0
+    ]
+
+
+def load_all(
+    document: Document, shared: dict[str, PromptSet] | None = None, hosts: Hosts | None = None
+) -> list[LoadedPolicy]:
+    """Load a file's policy, or that of each of its candidates. Policies that are loaded with the
+    same `shared` hold a prompt file in memory once. With `hosts`, the user's code runs in child
+    processes, and never in this one."""
+    host_function = partial(hosted_function, hosts, document.path) if hosts else None
+    shared, policies = {} if shared is None else shared, []
+    for one in documents_in(document):
+        file = policy_in(replace(one, host_function=host_function))
+        policies.append(replace(build_policy(file, shared, hosts), document=one))
+    return policies
 
 
 def build_policy(
@@ -146,7 +170,7 @@ def build_policy(
             require_sendable(document, ("behaviors", index, "endpoint"), judge, Generation())
     specs = [*policy.live.values(), *(scorer.helper() for scorer in scorers.values())]
     if policy.budget and policy.budget.dollars:
-        _require_prices(document, specs)
+        require_prices(document, ("budget", "dollars"), specs, "or limit `calls`")
     functions = [spec.function for spec in specs if isinstance(spec, PythonSpec)]
     proxies = [scorer.proxy for scorer in scorers.values() if isinstance(scorer, HostedScorer)]
     proxies += [function for function in functions if isinstance(function, ObjectProxy)]
@@ -172,33 +196,38 @@ def build_policy(
         notes=notes,
         unread=unread,
         proxies=tuple(proxies),
+        family=file.family,
     )
 
 
-def _require_prices(document: Document, specs: Iterable[LiveSpec | None]) -> None:
+def require_prices(
+    document: Document, place: Place, specs: Iterable[LiveSpec | None], more: str
+) -> None:
     for spec in specs:
         if isinstance(spec, RemoteSpec) and not token_prices(spec):
             model = one_line(getattr(spec, "model", "an http endpoint"), 60)
-            fix = "give it `price: {input: 1, output: 4}`, per million tokens, or limit `calls`"
-            raise document.error(("budget", "dollars"), f"no price is known for {model}; {fix}")
+            fix = f"give it `price: {{input: 1, output: 4}}`, per million tokens, {more}"
+            raise document.error(place, f"no price is known for {model}; {fix}")
 
 
 def load_policies(paths: Iterable[Path], hosts: Hosts | None = None) -> list[LoadedPolicy]:
     """Load all the policies, or raise one error that lists every bad file."""
-    policies: dict[str, LoadedPolicy] = {}
+    policies, files = list[LoadedPolicy](), dict[str, Path]()
     shared: dict[str, PromptSet] = {}
     problems = []
     for path in policy_paths(paths):
         try:
-            loaded = load_policy(path, shared, hosts)
-            first = policies.setdefault(loaded.name, loaded)
-            if first is not loaded:
-                problem = f"is also the name in {first.document.path}; rename one"
-                raise loaded.document.error(("name",), problem)
+            members = load_all(read_document(path), shared, hosts)
+            family = [members[0].family.name] if members[0].family else []
+            for name in (*family, *(loaded.name for loaded in members)):
+                if (first := files.setdefault(name, path)) != path:
+                    problem = f"is also the name in {first}; rename one"
+                    raise members[0].document.error(("name",), problem)
+            policies += members
         except InputError as error:
             problems.append(str(error))
         except Exception as error:  # A method of a user's scorer may raise anything.
             problems.append(f"{path}: {explain(error, 'reading it')}")
     if problems:
         raise InputError("\n".join(problems))
-    return list(policies.values())
+    return policies

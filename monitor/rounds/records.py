@@ -96,6 +96,7 @@ class Asked:
         attempted: The pairs that the scorer `failed` looks at, whether or not they are admitted.
         deposits: The references to bank: new ones, and claimed ones that went unused.
         unguarded: The sides on which a cache could go unnoticed, or None if no reply came.
+        unpaid: Those of the reference's calls for which another candidate has paid.
         posted: The same as `calls` for the sides that are posted, which cost nothing.
     """
 
@@ -108,6 +109,7 @@ class Asked:
     deposits: Sequence[BankEntry] = ()
     unguarded: tuple[str, ...] | None = None
     posted: Mapping[str, Calls] = field(default_factory=dict)
+    unpaid: Calls = field(default_factory=list)
 
 
 class BetInput(NamedTuple):

@@ -83,6 +83,8 @@ class Rounds:
         goes well, a full round follows at once.
         """
         make_plan = partial(self.planner.regular, pairs=pairs)
+        if scheduled and self._loaded.share:
+            self._loaded.share.begin_round(self._now())
         first = await self._run(make_plan, scheduled)
         trial_went_well = first and first.health.trial and not first.health.empty
         if not (first and trial_went_well) or self._stop.is_set():

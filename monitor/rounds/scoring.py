@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +13,11 @@ from monitor.betting.witnesses.base import TIE
 from monitor.domain.episodes import never_ended
 from monitor.domain.errors import ShiftwatchError, WorkError, explain
 from monitor.domain.messages import Endpoint, Failure, Outcome, Pair, Prompt, Reply, Score
+from monitor.domain.sharing import Share
 from monitor.domain.text import one_line
 from monitor.domain.threads import in_thread
 from monitor.endpoints.factory import open_endpoint
+from monitor.rounds.shared import shared_scores
 from monitor.scorers.base import Sample, Scorer, Scores, blind_order
 from monitor.scorers.beyond_range import BeyondRange
 from monitor.scorers.hosted import HostedScorer, overrides
@@ -77,6 +80,7 @@ async def score_pairs(
     calls: Calls | None = None,
     deadline: float | None = None,
     keep_going: bool = False,
+    share: Share | None = None,
 ) -> PairScores:
     """Score the replies in one shuffled batch, so that padding, order or a scorer's drift cannot
     favor a side.
@@ -107,9 +111,13 @@ async def score_pairs(
         slots = blind_order(scorer, [i for i in replies if i not in unread], rng)
         flat = np.full((len(outcomes), *scorer.shape()), np.nan)
         flat[list(map(never_ended, outcomes))] = scorer.if_unfinished(tops.get(name, np.nan))
+        samples = {slot: replies[slot] for slot in slots}
+        score = partial(_score_into, flat, samples, name, scorer, calls, deadline)
         try:
-            if samples := [replies[slot] for slot in slots]:
-                flat[slots] = await score_samples(name, scorer, samples, calls, deadline)
+            if share and not scorer.pairwise:
+                await shared_scores(share, name, samples, flat, score)
+            else:
+                await score([*samples])
         except ShiftwatchError as error:
             if not keep_going:
                 raise
@@ -117,6 +125,19 @@ async def score_pairs(
         scored.unscored[name] = int(_mark_gaps(flat, chosen)[slots].sum()) + len(unread)
         scored.rows[name], scored.scores[name] = rows, flat.reshape(len(rows), 2, *scorer.shape())
     return scored
+
+
+async def _score_into(
+    scores: Scores,
+    samples: Mapping[int, Sample],
+    name: str,
+    scorer: Scorer,
+    calls: Calls,
+    deadline: float | None,
+    slots: list[int],
+) -> None:
+    if chosen := [samples[slot] for slot in slots]:
+        scores[slots] = await score_samples(name, scorer, chosen, calls, deadline)
 
 
 async def _rows_for(name: str, scorer: Scorer, pairs: Sequence[Pair]) -> list[int]:

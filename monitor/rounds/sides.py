@@ -13,6 +13,7 @@ from monitor.endpoints.factory import open_endpoint
 from monitor.endpoints.http.remote import on_interim
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.cache_guard import CacheGuard
+from monitor.rounds.shared import SharedReference
 
 NOT_ASKED = Failure("dropped", "not_asked", "the round ended before this pair's turn")
 _CUT_OFF = Failure("lost", "round_deadline", "the round's deadline passed")
@@ -58,6 +59,8 @@ async def open_sides(loaded: LoadedPolicy) -> AsyncIterator[Sides]:
         for side, spec in loaded.live.items():
             endpoints[side] = open_endpoint(spec, loaded.generation(side))
             stack.push_async_callback(endpoints[side].aclose)
+        if loaded.share and "reference" in endpoints:
+            endpoints["reference"] = SharedReference(endpoints["reference"], loaded.share)
         yield Sides(endpoints.get("reference"), endpoints.get("candidate"))
 
 

@@ -80,11 +80,19 @@ def tally_posted(rows: Mapping[str, Calls]) -> dict[str, int]:
     return {key: count for key, count in tally(rows).items() if key.startswith(counted)}
 
 
+def tally_unpaid(calls: Calls) -> dict[str, int]:
+    """Return what takes the cost of these calls of the reference out of the totals again."""
+    counts = tally({"reference": calls})
+    costs = {key: -n for key, n in counts.items() if key.startswith(("spent/", "tokens/"))}
+    return costs | {"unpaid/reference": counts["spent/calls"]} if calls else {}
+
+
 def paid_calls(totals: Mapping[str, float], side: str) -> int:
     """Return one side's part of `spent/calls`."""
     free = {f"failures/{side}/lost/{reason}" for reason in BUSY.values()}
     paid = f"replies/{side}/", f"failures/{side}/lost/", f"retried_losses/{side}"
-    return int(sum(n for key, n in totals.items() if key.startswith(paid) and key not in free))
+    made = sum(n for key, n in totals.items() if key.startswith(paid) and key not in free)
+    return int(made - totals.get(f"unpaid/{side}", 0))
 
 
 def commonest_failure(calls: Mapping[str, Iterable[tuple[Prompt, object]]]) -> str | None:

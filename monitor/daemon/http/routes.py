@@ -15,6 +15,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from monitor.config.fields import parse_pause
+from monitor.daemon.http import candidates
 from monitor.daemon.http.access import Access
 from monitor.daemon.http.otlp import OtlpRoutes
 from monitor.daemon.http.site import Site, number_in, page
@@ -24,6 +25,7 @@ from monitor.domain import acknowledging
 from monitor.domain.errors import InputError, ShiftwatchError
 from monitor.domain.groups import label
 from monitor.domain.status import PolicyStatus
+from monitor.pages.candidates import joint_verdict
 from monitor.store import actions, epochs, incidents, outbox, views
 from monitor.store.database import StoreError
 from monitor.store.recent import latest_scores
@@ -136,12 +138,19 @@ class Api:
     def verdict(self, request: Request) -> Response:
         """Always answer 200 with JSON. To Argo Rollouts, anything else is an error or a pass."""
         try:
-            status = self._status(self._site.name(request))
-            status = status if self._access.may_read_text(request) else status.without_text()
-            groups = request.query_params.get("clear_groups") not in ("false", "0")
-            verdict = status.verdict(number_in(request, "min_pairs", 0), groups=groups)
+            if not (names := candidates.members(self._daemon, request.path_params["name"])):
+                return JSONResponse(self._verdict(request, self._site.name(request)))
+            verdicts = {key: self._verdict(request, name) for key, name in names.items()}
         except (HTTPException, ShiftwatchError):
             return JSONResponse({"verdict": "unknown"})
+        verdict = joint_verdict(one["verdict"] for one in verdicts.values())
+        return JSONResponse({"verdict": verdict, "candidates": verdicts})
+
+    def _verdict(self, request: Request, name: str) -> dict[str, Any]:
+        status = self._status(name)
+        status = status if self._access.may_read_text(request) else status.without_text()
+        groups = request.query_params.get("clear_groups") not in ("false", "0")
+        verdict = status.verdict(number_in(request, "min_pairs", 0), groups=groups)
         details: dict[str, object] = {"epoch": status.epoch.number, "pairs": status.epoch.pairs}
         if verdict == "undecided":
             details["tested"] = not status.withheld
@@ -155,7 +164,7 @@ class Api:
         elif any(behavior.groups for behavior in status.epoch.behaviors):
             details["groups_cleared"] = not status.epoch.not_cleared()
         limits = self._limits_of_pass(status) if verdict == "pass" else {}
-        return JSONResponse({"verdict": verdict, **limits, **details})
+        return {"verdict": verdict, **limits, **details}
 
     def _limits_of_pass(self, status: PolicyStatus) -> dict[str, list[str]]:
         """Return the means that have moved far within tolerance, and the tools that are rare."""

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from monitor.daemon.http import forms
+from monitor.daemon.http import candidates, forms
 from monitor.daemon.http.access import Access
 from monitor.daemon.http.throttle import PageThrottle, ReportWorker
 from monitor.daemon.http.view import DaemonView
@@ -110,6 +110,7 @@ class Site:
             show=show,
             search=search,
             total=len(rows),
+            families=sorted({one.family.name for one in self._daemon.policies if one.family}),
             now=time.time(),
             urgent=sum(flags[0].kind in attention.URGENT for _, flags in rows),
             reload_error=error if text or not error else "See the daemon's log.",
@@ -117,6 +118,10 @@ class Site:
         )
 
     def policy(self, request: Request) -> Response:
+        if candidates.members(self._daemon, family := request.path_params["name"]):
+            with self._database.read() as connection:
+                table = candidates.table(self._daemon, connection, family)
+            return page(request, "candidates.html", table=table)
         name, text = self.name(request), self._reads_text(request)
         with self._database.read() as connection:
             status = self._daemon.status(connection, name)
@@ -267,6 +272,9 @@ class Site:
             "form": forms.form_for(connection, self._access, request, status),
             "dashboard": self._daemon.links.dashboard(status.name),
             "text": text,
+            "family": next(
+                (one.family for one in self._daemon.policies if one.name == status.name), None
+            ),
             "sample": self._sample(status),
         }
 

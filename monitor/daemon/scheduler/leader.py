@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC
 from functools import partial
 from typing import TYPE_CHECKING
@@ -22,6 +23,7 @@ from monitor.daemon.scheduler.watchdog import Watchdog
 from monitor.policy.fingerprint import is_unchanged
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.executor import open_local_executor
+from monitor.rounds.shared import with_shares
 from monitor.store import retention
 from monitor.store.database import Database, StoreError
 
@@ -83,6 +85,16 @@ class Leader:
             for new in policies
             if not (new.name in running and is_unchanged(new, running[new.name]))
         ]
+        # A family's members begin together, so that their rounds stay in step.
+        names = {new.name for new in changed}
+        families = {new.family.name for new in changed if new.family}
+        changed = with_shares(
+            [
+                new
+                for new in policies
+                if new.name in names or (new.family and new.family.name in families)
+            ]
+        )
         gone = running.keys() - {loaded.name for loaded in policies}
         if self._applied and not (changed or gone):
             return
@@ -101,7 +113,11 @@ class Leader:
             self.pool.set_rates(policies)
         paces = spread(changed)
         for loaded in changed:
-            self._runners[loaded.name] = Runner(loaded, self._shared, paces[loaded.name])
+            # What a family shares lies in this process, so its rounds do not go to Ray.
+            context = (
+                replace(self._shared, opener=open_local_executor) if loaded.share else self._shared
+            )
+            self._runners[loaded.name] = Runner(loaded, context, paces[loaded.name])
 
     async def stop(self) -> None:
         for task in self._tasks:

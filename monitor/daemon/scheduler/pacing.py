@@ -25,13 +25,18 @@ class Pace:
 
 
 def spread(policies: Sequence[LoadedPolicy]) -> dict[str, Pace]:
-    """Return the paces of policies that start together. Those with one interval share it evenly."""
+    """Return the paces of policies that start together. Those with one interval share it evenly,
+    while the members of a family have one pace."""
+    names = {
+        loaded.name: loaded.family.name if loaded.family else loaded.name for loaded in policies
+    }
+    policies = list({names[loaded.name]: loaded for loaded in policies}.values())
     step = min(STEP_SECONDS, MAX_FIRST_SECONDS / max(len(policies), 1))
     sharing = Counter(loaded.policy.schedule.every for loaded in policies)
     paces, placed = {}, Counter[float | None]()
     for index, loaded in enumerate(policies):
         every = loaded.policy.schedule.every
         phase = (every or 0) * placed[every] / sharing[every]
-        paces[loaded.name] = Pace(min(index * step, phase or every or 60), phase)
+        paces[names[loaded.name]] = Pace(min(index * step, phase or every or 60), phase)
         placed[every] += 1
-    return paces
+    return {name: paces[family] for name, family in names.items()}

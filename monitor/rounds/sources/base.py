@@ -64,7 +64,7 @@ class Source(ABC):
     def __init__(self, loaded: LoadedPolicy) -> None:
         self.name, self.scorers, self.seed = loaded.name, loaded.scorers, loaded.seed
         self.live, self.paired = tuple(loaded.live), loaded.policy.paired
-        self._loaded, self._policy = loaded, loaded.policy
+        self._loaded, self._policy, self.share = loaded, loaded.policy, loaded.share
 
     # The plan calls these.
 

@@ -73,16 +73,21 @@ class PromptedSource(Source):
         origins: Sequence[str | None]
         if len(names) > 1 and plan.sets:  # The sets take turns, in a random order.
             origins = turns = [names[i] for i in np.resize(rng.permutation(len(names)), count)]
-            prompts = [draw_prompts(plan.sets.pool(name), 1, rng)[0] for name in turns]
+            prompts = [self._draw(name, plan.sets.pool(name), 1, rng)[0] for name in turns]
         else:
             origins = [names[0] if names else None] * count
             pool = plan.sets.pool(names[0]) if names and plan.sets else pool
             prompts = [
                 *(entry.prompt for entry in plan.claimed),
-                *draw_prompts(pool, plan.fresh, rng),
+                *self._draw(names[0] if names else behavior, pool, plan.fresh, rng),
             ]
         fed = list(map(plan.sets.fed, prompts, origins)) if plan.sets else [{} for _ in prompts]
         return Drawn(prompts, rng, [origin or behavior for origin in origins], fed)
+
+    def _draw(
+        self, name: str | None, pool: Sequence[Prompt], count: int, rng: np.random.Generator
+    ) -> list[Prompt]:
+        return self.share.draw(name, pool, count) if self.share else draw_prompts(pool, count, rng)
 
     async def ask(
         self, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None

@@ -1,5 +1,6 @@
 """With `recorded`, the references are a baseline: replies that `record` has stored."""
 
+from functools import partial
 from typing import Literal, cast
 
 import sqlalchemy as sa
@@ -29,7 +30,9 @@ class RecordedSource(BankedSource):
     def take(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
     ) -> Supply:
-        claimed = self._with_current_prompts(baselines.claim(connection, self._baseline, pairs))
+        claim = partial(baselines.claim, connection, self._baseline)
+        entries = self.share.take(self.bank, pairs, claim) if self.share else claim(pairs)
+        claimed = self._with_current_prompts(entries)
         return Supply(0, claimed, None if claimed else "baseline_empty")
 
     def why_no_pairs(self, plan: Plan) -> str | None:

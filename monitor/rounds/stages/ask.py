@@ -13,6 +13,8 @@ async def ask(
     source: Source, sides: Sides, plan: Plan, drawn: Drawn, stop: asyncio.Event | None
 ) -> Asked:
     asked = await source.ask(sides, plan, replace(drawn, rng=copy_of(drawn.rng)), stop)
+    if share := source.share:
+        asked, share.unpaid = replace(asked, unpaid=share.unpaid), []
     return _trial_result(asked) if plan.trial and asked.pairs else asked
 
 

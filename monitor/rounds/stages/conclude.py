@@ -20,7 +20,7 @@ from monitor.rounds.records import Asked, Plan, Scored
 from monitor.rounds.sources.base import Source
 from monitor.rounds.stages.recall import Recalled, Shift
 from monitor.rounds.stages.score import first_losses
-from monitor.rounds.tally import commonest_failure, tally, tally_posted
+from monitor.rounds.tally import commonest_failure, tally, tally_posted, tally_unpaid
 from monitor.store.conclusion import BankChange, Conclusion, RoundBets, RoundHealth
 from monitor.store.evidence import CONTEXT_PAIRS
 
@@ -52,6 +52,7 @@ def conclude(
     shifts = [_with_versions(shift, versions) for shift in recalled.shifts]
     ended = [record.incident for record in recalled.refined if record.incident.ended_at]
     tainted = source.tainted_times(plan.status, ended)
+    deposits = () if source.share else asked.deposits  # Another candidate may have used them.
     still_open = any(behavior.open for behavior in recalled.changed_behaviors.values())
     first_shifted = min((shift.record.incident.start + 1 for shift in shifts), default=0)
     conclusion = Conclusion(
@@ -60,7 +61,7 @@ def conclude(
         number=epoch.rounds + 1,
         finished_at=now,
         health=_health(source, plan, asked, scored, bets),
-        bank=BankChange(source.bank, asked.deposits, tainted, source.baseline),
+        bank=BankChange(source.bank, deposits, tainted, source.baseline),
         counts=counts,
         spend=Spend(plan.reserved.day or Spend().on(now).day, calls, tokens, dollars),
         bets=bets,
@@ -136,6 +137,7 @@ def _counts(plan: Plan, asked: Asked, scored: Scored, bets: RoundBets) -> Counte
     counts = tally({**asked.calls, "judge": scored.calls})
     counts.update({f"unscored/{name}": n for name, n in scored.unscored.items()}, rounds=1)
     counts.update(tally_posted(asked.posted))
+    counts.update(tally_unpaid(asked.unpaid))
     if asked.calls or asked.posted:
         # In a trial round, one side may stand in for the other, which only looks like a tie.
         ties = sum(pair.tie and pair.reference is not pair.candidate for pair in asked.pairs)

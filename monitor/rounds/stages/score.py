@@ -37,7 +37,9 @@ async def score(source: Source, plan: Plan, asked: Asked) -> Scored:
     of_replies = {name: scorer for name, scorer in scorers.items() if not scorer.of_attempts}
     pairs = asked.admitted
     try:
-        scores = await score_pairs(of_replies, pairs, rng, calls, plan.deadline, keep_going=True)
+        scores = await score_pairs(
+            of_replies, pairs, rng, calls, plan.deadline, keep_going=True, share=source.share
+        )
         failure = None if asked.empty else faults.of_scorers(source, pairs, scores)
         batch = BetInput(pairs, scores)
         trial = batch if plan.trial and pairs and not failure else None

@@ -1,6 +1,7 @@
 """This module puts together all that `check` reports of one policy."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -11,12 +12,31 @@ from monitor.rounds.sources import source_of
 from monitor.store.database import Database
 from monitor.workflows.check import power, preflight, samples, traffic
 from monitor.workflows.check.edit_costs import edit_cost
+from monitor.workflows.check.forecast import LONGEST, forecast
+from monitor.workflows.check.preflight import SideProbe
 
 
-def check_policy(loaded: LoadedPolicy, probe: bool, state: str) -> dict[str, Any]:
+def check_file(
+    policies: Sequence[LoadedPolicy], probe: bool, state: str, max_pairs: int
+) -> list[dict[str, Any]]:
+    """Check a file's policy, or that of each of its candidates. They have one `gate` together."""
+    probing = traffic.probe if policies[0].policy.mode else preflight.probe
+    probes = [asyncio.run(probing(loaded)) if probe else {} for loaded in policies]
+    reports = [_report(*both, state) for both in zip(policies, probes, strict=True)]
+    gate = None
+    if probe and all(report["ok"] for report in reports):
+        gate = asyncio.run(forecast(policies, probes))
+    if gate and not (gate.to_pass and gate.to_pass.pairs <= max_pairs):
+        needed = f"about {gate.to_pass.pairs:,}" if gate.to_pass else f"over {LONGEST:,}"
+        reports[-1]["warnings"].append(
+            f"--max-pairs {max_pairs} is too low for a gate to pass, since {gate.slowest} needs "
+            f"{needed} pairs; raise it, or that behavior's epsilon"
+        )
+    return [report | {"gate": gate and asdict(gate)} for report in reports]
+
+
+def _report(loaded: LoadedPolicy, probes: Mapping[str, SideProbe], state: str) -> dict[str, Any]:
     policy = loaded.policy
-    probing = traffic.probe if policy.mode else preflight.probe
-    probes = asyncio.run(probing(loaded)) if probe else {}
     seen = {side: result.samples for side, result in probes.items() if not result.error}
     edit, left, warm, state_warnings = _against_state(loaded, state)
     banked, notes = _banked(loaded, left)

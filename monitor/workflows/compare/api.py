@@ -1,12 +1,13 @@
 """This module holds `compare`, which reads both runs, joins them, and gives the verdict."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from monitor.betting.verdicts import VerdictRule
+from monitor.config.candidates import MAX_CANDIDATES
 from monitor.config.fields import expand_home
 from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction
@@ -17,9 +18,9 @@ from monitor.workflows.compare.joining import join
 from monitor.workflows.compare.readers.base import Reader, ReadRequest, listed
 from monitor.workflows.compare.readers.columns import ALL_FIELDS
 from monitor.workflows.compare.readers.detect import open_path, open_values
-from monitor.workflows.compare.result import Comparison
 from monitor.workflows.compare.run import Run, collect_run
 from monitor.workflows.compare.score_range import parse_range, range_of
+from monitor.workflows.compare.several import Comparisons
 from monitor.workflows.compare.verdict import conclude
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def compare(
     reference: Results,
     candidate: Results | None = None,
     *,
+    candidates: Mapping[str, Results | None] | None = None,
     metric: str | None = None,
     id: str | None = None,
     epsilon: float = 0.0,
@@ -45,7 +47,7 @@ def compare(
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     decimal: str | None = None,
-) -> Comparison:
+) -> Any:
     """Compare two finished runs on the same items. See docs/guides/compare-two-evaluations.md.
 
     A run is a path, a mapping of id to score, a sequence of scores whose positions are their ids,
@@ -54,7 +56,11 @@ def compare(
     The bound on wrong verdicts holds for one look. If items are added until there is a verdict,
     five looks, each with twice the items, give about 17% false shifts.
 
+    It returns a `Comparison`, or for `candidates`, `Comparisons`.
+
     Args:
+        candidates: Several runs by name, which share alpha. None is the run of that name within
+            the reference's file.
         epsilon: The tolerated difference of the means, in the scores' units.
         range: The lowest and the highest possible score.
         intersect: Whether to leave out the items that the candidate lacks.
@@ -64,7 +70,10 @@ def compare(
     >>> compare([1] * 162 + [0] * 2, [0] * 14 + [1] * 150)
     <compare: shift; -0.0732 (-0.127 to -0.0278) over 164 items>
     """
+    keys = dict(locals())
     rule = VerdictRule(epsilon, direction, alpha)
+    if candidates is not None:
+        return _compare_several(**keys)
     stated = None if range is None else parse_range(range)
     columns = dict(columns or {})
     Layout([*ALL_FIELDS, *SIDES], [], columns, encoding)  # This refuses an unknown field.
@@ -107,6 +116,29 @@ def compare(
     joined = join(*runs, intersect=intersect)
     scale, metric = range_of(runs, stated), name or _metric(first, second)
     return conclude(joined, scale, rule, metric, intersect=intersect, of_faults=of_faults)
+
+
+def _compare_several(
+    reference: Results,
+    candidate: Results | None,
+    candidates: Any,
+    alpha: float,
+    select: tuple[str | None, str | None],
+    **keys: Any,
+) -> Comparisons:
+    if candidate is not None:
+        raise InputError("`candidate` is beside `candidates`; move it there, under a name")
+    if not (isinstance(candidates, Mapping) and 0 < len(candidates) <= MAX_CANDIDATES):
+        raise InputError(f"the candidates must be 1 to {MAX_CANDIDATES} runs, each under its name")
+    reference = list(reference) if isinstance(reference, Iterator) else reference
+    keys["alpha"] = alpha / len(candidates)
+    results = {
+        str(name): compare(
+            reference, run, select=(select[0], name if run is None else select[1]), **keys
+        )
+        for name, run in candidates.items()
+    }
+    return Comparisons(alpha, results)
 
 
 def _named_once(flag: str, by_flag: str | None, field: str, by_column: str | None) -> str | None:

@@ -51,7 +51,7 @@ class Comparison(ComparisonFindings):
         """Return the comparison as a page that needs no other file."""
         ways = []
         for way, count, flips in wording.ways(self):
-            examples = [(flip, _example(flip)) for flip in flips]
+            examples = [(flip, example_of_flip(flip)) for flip in flips]
             ways.append((way, wording.flips_title(way, count, len(flips)), examples))
         # The axis runs from 0 to 100, with room for the interval and for epsilon either way.
         reach = 1.1 * max(self.epsilon, abs(self.difference), *map(abs, self.interval)) or 1.0
@@ -71,7 +71,7 @@ class Comparison(ComparisonFindings):
         return f"<compare: {self.verdict}; {figures} over {self.items:,} items>"
 
 
-def _example(flip: Flip) -> Example | None:
+def example_of_flip(flip: Flip) -> Example | None:
     """Return the flip's texts as an example, or None if the runs hold none."""
     replies = flip.reference_reply, flip.candidate_reply
     if not (flip.prompt or any(replies)):

@@ -12,16 +12,14 @@ from typing import Any, TypedDict, Unpack
 
 from monitor.config.document import Document, read_document
 from monitor.config.fields import expand_home
-from monitor.config.load import policy_in
 from monitor.domain.errors import InputError, WorkError
 from monitor.domain.messages import SIDES, Prompt
 from monitor.domain.status import DEFAULT_STATE
 from monitor.domain.threads import run_blocking
 from monitor.endpoints import function
-from monitor.policy.loaded import build_policy
+from monitor.policy.loaded import load_all
 from monitor.reading.replies import message_of
 from monitor.workflows.gate.run import GateOptions, run
-from monitor.workflows.gate.verdict import GateVerdict
 
 File = str | os.PathLike[str]
 Side = Callable[..., Any] | Mapping[str, Any]
@@ -31,6 +29,7 @@ class Keys(TypedDict, total=False):
     """`Keys` lists the flags of `gate`, and the keys of a policy that a gate reads."""
 
     max_pairs: int
+    max_dollars: float | None
     min_pairs: int | None
     clear_groups: bool
     state: File
@@ -41,6 +40,7 @@ class Keys(TypedDict, total=False):
     name: str
     reference: Side
     candidate: Side
+    candidates: Mapping[str, Side]
     prompts: File | Mapping[str, Any] | Iterable[str | Mapping[str, Any] | Prompt]
     behaviors: Iterable[Mapping[str, Any]]
     generation: Mapping[str, Any]
@@ -55,9 +55,11 @@ class Keys(TypedDict, total=False):
 
 
 DEFAULT_MAX_PAIRS = 2000
+Verdict = Any
+"""This is a `GateVerdict`, or `CandidateVerdicts` if the policy turns out to have `candidates`."""
 
 
-def gate(policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]) -> GateVerdict:
+def gate(policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]) -> Verdict:
     """Give a rollout one verdict. `policy` is a file or a mapping, and `keys` add to it or replace
     its keys. An endpoint or a scorer may be a function.
 
@@ -77,7 +79,7 @@ def gate(policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]) -
 
 async def gate_async(
     policy: File | Mapping[str, Any] | None = None, **keys: Unpack[Keys]
-) -> GateVerdict:
+) -> Verdict:
     """Do what `gate` does, but run async endpoints on the caller's event loop. For example:
     `verdict = await gate_async("policy.yaml", candidate=my_agent)`."""
     loop = asyncio.get_running_loop()
@@ -86,7 +88,7 @@ async def gate_async(
 
 async def _gate(
     policy: Any, keys: dict[str, Any], loop: asyncio.AbstractEventLoop | None
-) -> GateVerdict:
+) -> Verdict:
     files = {name: keys.pop(name, None) for name in ("out", "report", "markdown")}
     progress = keys.pop("progress", None) or (lambda _: None)
     for name, path in files.items():
@@ -94,19 +96,21 @@ async def _gate(
             raise InputError(f"{name}: must be the path of a file to write")
     if not callable(progress):
         raise InputError("progress: must be a function of the number of new pairs, such as print")
+    paths: dict[str, Any] = {name: Path(path) for name, path in files.items() if path}
     options = GateOptions(
         keys.pop("max_pairs", DEFAULT_MAX_PAIRS),
         keys.pop("min_pairs", None),
         keys.pop("clear_groups", True),
         os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", DEFAULT_STATE))),
-        **{name: Path(path) for name, path in files.items() if path},
+        **paths,
     )
-    loaded = build_policy(policy_in(_document(policy, keys)))
+    options = replace(options, max_dollars=keys.pop("max_dollars", None))
+    policies = load_all(_document(policy, keys))
     errors: deque[BaseException] = deque(maxlen=1)
     function.function_loop.set(loop)
     function.on_exception.set(errors.append)
     try:
-        return await run(loaded, options, progress)
+        return await run(policies, options, progress)
     except WorkError as error:
         raise error from next(iter(errors), None)
 
@@ -127,7 +131,9 @@ def _document(policy: Any, keys: dict[str, Any]) -> Document:
         if isinstance(path := prompts.get(name), str) and not path.startswith("builtin:"):
             # The path is relative to the caller's folder, and not to the policy's.
             prompts[name] = str(expand_home(path).absolute())
-    return replace(document, data=document.data | data, given=given)
+    replaced = {"candidate", "candidates"} if data.keys() & {"candidate", "candidates"} else ()
+    kept = {key: value for key, value in document.data.items() if key not in replaced}
+    return replace(document, data=kept | data, given=given)
 
 
 def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -148,7 +154,8 @@ def _plain(keys: Mapping[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if isinstance(value, Mapping):
-            return {name: convert(member, name) for name, member in value.items()}
+            role = "candidate" if key == "candidates" else None
+            return {name: convert(member, role or name) for name, member in value.items()}
         listed = isinstance(value, Iterable) and not isinstance(value, str | bytes)
         return list(map(convert, value)) if listed else value
 

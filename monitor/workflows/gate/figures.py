@@ -1,6 +1,7 @@
 """This module works out a verdict's means, bounds, costs and warnings at the end of a gate."""
 
 from collections.abc import Iterator, Mapping
+from statistics import median
 
 import numpy as np
 
@@ -95,6 +96,7 @@ def verdict_of(loaded: LoadedPolicy, result: GateResult, collected: GatePairs) -
         spent=dict(_spent(loaded, totals, collected)),
         warnings=tuple(warnings),
         not_cleared=result.not_cleared,
+        median_latency=round(median(collected.latencies), 6) if collected.latencies else None,
     )
 
 

@@ -57,6 +57,7 @@ class GateFindings:
         withheld: Why failed requests or a blind scorer ruled out a pass, if they did.
         failures: By side, then `lost` or `dropped`, then reason: the requests that gave no reply.
         not_cleared: The tests that a pass was still waiting for.
+        median_latency: The candidate's, in seconds.
     """
 
     policy: str
@@ -81,6 +82,7 @@ class GateFindings:
     spent: Mapping[str, Spent]
     warnings: tuple[str, ...]
     not_cleared: list[str]
+    median_latency: float | None
 
     @property
     def passed(self) -> bool:
@@ -101,11 +103,21 @@ class GateFindings:
         return round(sum(known), 8) if len(known) == len(self.spent) else None
 
     @property
+    def dollars_per_1000(self) -> float | None:
+        """Return what a thousand requests of the candidate cost."""
+        spent = self.spent["candidate"]
+        if spent.dollars is None or not spent.prompt_tokens + spent.completion_tokens:
+            return None
+        failed = self.failures.get("candidate", {}).values()
+        replies = self.requests["candidate"] - sum(n for kind in failed for n in kind.values())
+        return round(1000 * spent.dollars / max(replies, 1), 6)
+
+    @property
     def cannot_be_cleared(self) -> list[str]:
         return [name for name, result in self.behaviors.items() if not result.status.clearable]
 
     def to_json(self) -> dict[str, Any]:
-        derived = "calls", "tokens", "dollars", "cannot_be_cleared"
+        derived = "calls", "tokens", "dollars", "dollars_per_1000", "cannot_be_cleared"
         return vars(self) | {
             **{name: getattr(self, name) for name in derived},
             "behaviors": [behavior.to_json() for behavior in self.behaviors.values()],

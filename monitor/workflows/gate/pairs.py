@@ -33,6 +33,7 @@ class GatePairs:
         models: By side, the model that its server last named.
         uncounted: The sides that sent a reply without its token counts.
         tools: The tools that any episode has called.
+        latencies: The seconds that each of the candidate's replies took.
     """
 
     def __init__(self, database: Database, loaded: LoadedPolicy, file: TextIO | None) -> None:
@@ -40,6 +41,7 @@ class GatePairs:
         self.models: dict[str, str] = {}
         self.uncounted: set[str] = set()
         self.tools: set[str] = set()
+        self.latencies: list[float] = []
         self._database, self._loaded, self._file = database, loaded, file
         self._of_attempts = {name for name, scorer in loaded.scorers.items() if scorer.of_attempts}
         self._position = self._written = 0
@@ -68,6 +70,8 @@ class GatePairs:
                 self.scores[name].append(
                     [TIE if tie else math.nan if score is None else score for score in both]
                 )
+        if isinstance(pair.candidate, Reply) and pair.candidate.latency is not None:
+            self.latencies.append(pair.candidate.latency)
         for side, reply in zip(SIDES, pair.outcomes, strict=True):
             if isinstance(reply, Reply) and not reply.turned_down:
                 self.models |= {side: reply.model} if reply.model else {}

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from monitor.domain import sentences
 from monitor.domain.alerts import Alert
-from monitor.domain.errors import WorkError
 from monitor.domain.groups import label
 from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
 from monitor.domain.text import one_line
@@ -22,6 +21,7 @@ from monitor.rounds.run import Rounds
 from monitor.rounds.sources import source_of
 from monitor.store import epochs, views
 from monitor.store.database import Database
+from monitor.workflows.gate.purse import Purse
 
 DEFAULT_MIN_PAIRS = 200
 _LISTED = 12
@@ -44,6 +44,7 @@ class GateResult(NamedTuple):
     alerts: list[Alert]
     withheld: str | None
     not_cleared: list[str]
+    has_data: bool = True
 
 
 @asynccontextmanager
@@ -74,6 +75,7 @@ async def run_rounds(
     progress: Callable[[int], None],
     *,
     clear_groups: bool = True,
+    purse: Purse | None = None,
 ) -> GateResult:
     """Run a privately registered policy to its verdict. `progress` is called after each round."""
     if min_pairs is None:
@@ -92,14 +94,23 @@ async def run_rounds(
     async with open_local_executor(loaded) as executor:
         rounds = Rounds(database, loaded, executor)
         while True:
-            size = min(policy.schedule.pairs, max_pairs - drawn)
-            result = await rounds.follow_up(gate_pairs=max_pairs - drawn)
+            left = max_pairs - drawn
+            if purse:
+                largest = max(policy.schedule.pairs, policy.schedule.follow_up)
+                if not (left := await purse.allow(loaded.name, min(left, largest))):
+                    return _result(
+                        "undecided", read(), min_pairs, clear_groups, [], "--max-dollars"
+                    )
+            size = min(policy.schedule.pairs, left)
+            result = await rounds.follow_up(gate_pairs=left)
             if focus and not result:
                 few = min(size, max(_PAIRS_A_GROUP * len(focus), _SMALLEST_ROUND))
                 result = await rounds.for_groups(focus, few)
             result = result or await rounds.regular(size)
             assert result is not None  # No other process knows this name.
             status = await asyncio.to_thread(read)
+            if purse:
+                purse.settle(status)
             epoch = status.epoch
             drawn += (size := 1 if result.health.trial else result.health.follow_up or size)
             progress(size)
@@ -117,7 +128,8 @@ async def run_rounds(
             patience = max(policy.health.no_data_rounds, 0 if never_answered else _FLAKY_ROUNDS)
             dead = status.empty_rounds >= patience
             if (dead and not status.idle) or (over and never_answered):
-                raise WorkError(f"the gate got no data: {status.last_error or status.idle}")
+                why = f"the gate got no data: {status.last_error or status.idle}"
+                return GateResult("undecided", why, status, [], None, epoch.not_cleared(), False)
             waiting = _within_reach(epoch, clear_groups)
             if over or (status.blindness and not waiting and epoch.pairs >= min_pairs):
                 return _result(verdict, status, min_pairs, clear_groups, [])
@@ -149,7 +161,12 @@ def _suspects(epoch: Epoch, threshold: float) -> list[str]:
 
 
 def _result(
-    verdict: Verdict, status: PolicyStatus, min_pairs: int, clear_groups: bool, alerts: list[Alert]
+    verdict: Verdict,
+    status: PolicyStatus,
+    min_pairs: int,
+    clear_groups: bool,
+    alerts: list[Alert],
+    limit: str = "--max-pairs",
 ) -> GateResult:
     epoch = status.epoch
     groups = clear_groups and verdict != "shift"
@@ -161,7 +178,7 @@ def _result(
         for group in behavior.groups
     }
     waiting.sort(key=lambda test: -worst.get(test, math.inf))
-    reason = _reason(verdict, status, min_pairs, waiting)
+    reason = _reason(verdict, status, min_pairs, waiting, limit)
     withheld = None
     if verdict == "undecided":
         # The status is idle only because the gate has ended, which the reason says already.
@@ -170,7 +187,9 @@ def _result(
     return GateResult(verdict, reason, status, alerts, withheld, waiting)
 
 
-def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str]) -> str:
+def _reason(
+    verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Sequence[str], limit: str
+) -> str:
     epoch = status.epoch
     if verdict == "shift":
         places = (
@@ -188,7 +207,7 @@ def _reason(verdict: Verdict, status: PolicyStatus, min_pairs: int, waiting: Seq
             "no behavior can be shown to be within tolerance; give a scalar one an epsilon above 0"
         )
     ends = {"budget_spent": "the budget", "baseline_empty": "the baseline"}
-    ended = f"{ends.get(status.idle or '', '--max-pairs')} ran out"
+    ended = f"{ends.get(status.idle or '', limit)} ran out"
     if status.blindness and not {*waiting} & {*_within_reach(epoch, True)}:
         if not waiting:
             return "nothing has shifted"

@@ -3,21 +3,25 @@
 import asyncio
 import shlex
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
 from monitor.domain.errors import InputError, WorkError
 from monitor.files.output import write_atomically
 from monitor.incident.report import stored_report
 from monitor.policy.keys import require_secrets
 from monitor.policy.loaded import LoadedPolicy
+from monitor.rounds.shared import with_shares
 from monitor.rounds.sources import source_of
 from monitor.store.database import Database
 from monitor.workflows.gate import rounds, wording
+from monitor.workflows.gate.candidates import CandidateVerdicts
 from monitor.workflows.gate.figures import verdict_of
 from monitor.workflows.gate.pairs import GatePairs, pair_file
+from monitor.workflows.gate.purse import Purse
 from monitor.workflows.gate.verdict import GateVerdict
 
 
@@ -32,10 +36,14 @@ class GateOptions:
     out: Path | None = None
     report: Path | None = None
     markdown: Path | None = None
+    max_dollars: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_pairs, int) or self.max_pairs < 1:
             raise InputError("max_pairs must be a whole number, 1 or more")
+        dollars = self.max_dollars
+        if dollars is not None and not (isinstance(dollars, int | float) and dollars > 0):
+            raise InputError("--max-dollars must be a sum above 0, such as 5")
         if (self.min_pairs or 0) > self.max_pairs:
             raise InputError("--min-pairs is above --max-pairs, so nothing could pass; lower it")
         for path in self.files:
@@ -50,33 +58,80 @@ class GateOptions:
 
 
 async def run(
-    loaded: LoadedPolicy, options: GateOptions, progress: Callable[[int], None]
-) -> GateVerdict:
-    require_secrets(loaded)
-    _refuse_overwriting(loaded, options)
-    with ExitStack() as stack:
-        banked = source_of(loaded).bank is not None
+    policies: Sequence[LoadedPolicy],
+    options: GateOptions,
+    progress: Callable[[int], None],
+    decided: Callable[[str, GateVerdict], None] = lambda name, verdict: None,
+) -> GateVerdict | CandidateVerdicts:
+    """Gate a file's policy, or all of its candidates side by side. `decided` is told of each."""
+    first, family = policies[0], policies[0].family
+    for loaded in policies:
+        require_secrets(loaded)
+        _refuse_overwriting(loaded, options)
+    purse = Purse(options.max_dollars, policies) if options.max_dollars else None
+    async with AsyncExitStack() as stack:
+        banked = source_of(first).bank is not None
         folder = options.state if banked else stack.enter_context(tempfile.TemporaryDirectory())
-        file = stack.enter_context(pair_file(options.out)) if options.out else None
+        outs = [_out_of(loaded, options) for loaded in policies]
+        files = [stack.enter_context(pair_file(out)) if out else None for out in outs]
         database = stack.enter_context(closing(Database(folder)))
-        async with rounds.private_policy(database, loaded) as private:
-            collected = GatePairs(database, private, file)
+        private = [
+            await stack.enter_async_context(rounds.private_policy(database, _for_gate(loaded)))
+            for loaded in with_shares(policies)
+        ]
+
+        async def decide(loaded: LoadedPolicy, file: TextIO | None) -> _Decision:
+            collected = GatePairs(database, loaded, file)
 
             def advance(pairs: int) -> None:
                 collected.catch_up()
                 progress(pairs)
 
             limits = options.max_pairs, options.min_pairs
-            try:
-                result = await rounds.run_rounds(
-                    database, private, *limits, advance, clear_groups=options.clear_groups
-                )
-            except WorkError as error:
-                if options.markdown:  # Otherwise an earlier pass would stay in the file.
-                    text = wording.without_verdict(loaded.name, str(error))
-                    write_atomically(options.markdown, text + "\n")
-                raise
-            return await asyncio.to_thread(_finish, database, private, result, collected, options)
+            result = await rounds.run_rounds(
+                database, loaded, *limits, advance, clear_groups=options.clear_groups, purse=purse
+            )
+            verdict = await asyncio.to_thread(verdict_of, loaded, result, collected)
+            if loaded.family:
+                decided(loaded.family.candidate, verdict)
+            return _Decision(loaded, verdict, result.has_data)
+
+        tasks = [asyncio.create_task(decide(*both)) for both in zip(private, files, strict=True)]
+        try:
+            decisions = await asyncio.gather(*tasks)
+            if not any(one.has_data for one in decisions):
+                raise WorkError(decisions[0].verdict.reason)
+        except WorkError as error:
+            if options.markdown:  # Otherwise an earlier pass would stay in the file.
+                text = wording.without_verdict(family.name if family else first.name, str(error))
+                write_atomically(options.markdown, text + "\n")
+            raise
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        return await asyncio.to_thread(_finish, database, decisions, options)
+
+
+class _Decision(NamedTuple):
+    loaded: LoadedPolicy
+    verdict: GateVerdict
+    has_data: bool
+
+
+def _for_gate(loaded: LoadedPolicy) -> LoadedPolicy:
+    """Return a candidate's policy with the part of alpha that it has in a gate."""
+    if not (family := loaded.family):
+        return loaded
+    policy = loaded.policy.model_copy(update={"alpha": family.alpha / family.size})
+    return replace(loaded, policy=policy)
+
+
+def _out_of(loaded: LoadedPolicy, options: GateOptions) -> Path | None:
+    """Return the file for a policy's pairs. Each candidate's has its name before the suffix."""
+    if not (options.out and loaded.family):
+        return options.out
+    return options.out.with_stem(f"{options.out.stem}.{loaded.family.candidate}")
 
 
 def _refuse_overwriting(loaded: LoadedPolicy, options: GateOptions) -> None:
@@ -89,18 +144,29 @@ def _refuse_overwriting(loaded: LoadedPolicy, options: GateOptions) -> None:
 
 
 def _finish(
-    database: Database,
-    loaded: LoadedPolicy,
-    result: rounds.GateResult,
-    collected: GatePairs,
-    options: GateOptions,
-) -> GateVerdict:
+    database: Database, decisions: Sequence[_Decision], options: GateOptions
+) -> GateVerdict | CandidateVerdicts:
     with database.read() as connection:
-        report = stored_report(connection, loaded.name, 1) if options.report else None
-    verdict = verdict_of(loaded, result, collected)
+        names = (one.loaded.name for one in decisions if options.report)
+        reports = [stored_report(connection, name, 1) for name in names]
+    loaded, verdict, _ = decisions[0]
+    if family := loaded.family:
+        verdicts = {
+            one.loaded.family.candidate: one.verdict for one in decisions if one.loaded.family
+        }
+        examples = {
+            name: report.examples() for name, report in zip(verdicts, reports, strict=False)
+        }
+        joint = CandidateVerdicts.of(family.name, family.alpha, verdicts, examples)
+        if options.markdown:
+            write_atomically(options.markdown, joint.to_markdown() + "\n")
+        if options.report:
+            write_atomically(options.report, joint.table().to_html())
+        return joint
     if options.markdown:
         write_atomically(options.markdown, verdict.to_markdown() + "\n")
-    if options.report and report:
+    if options.report:
+        (report,) = reports
         command = ["shiftwatch", "gate", loaded.document.path.name]
         commands = shlex.join([*command, "--max-pairs", str(options.max_pairs)])
         cases = [replace(case, commands=commands) for case in report.cases]

@@ -87,7 +87,7 @@ def _rows(behavior: BehaviorVerdict, places: Container[tuple[str, str]]) -> Iter
         outcome = f"SHIFT after {group.standing.detected_at:,} of its pairs"
         yield [name, outcome, *_levels(behavior, group.means[1:]), f"at least {limit}", limit]
     levels = _levels(behavior, means)
-    yield [behavior.name, _outcome(behavior), *levels, _bound(behavior), _tolerance(behavior)]
+    yield [behavior.name, _outcome(behavior), *levels, bound(behavior), _tolerance(behavior)]
     for group in status.groups:
         if (behavior.name, group.name) in places and group.name != status.group:
             name = label(behavior.name, one_line(group.name, 40))
@@ -115,11 +115,14 @@ def _outcome(behavior: BehaviorVerdict) -> str:
 
 
 def _levels(behavior: BehaviorVerdict, means: Iterable[float | None]) -> Iterator[str]:
-    for value in means:
-        yield "" if value is None else f"{value:.1%}" if behavior.share else figure(value)
+    return (level(behavior, mean) for mean in means)
 
 
-def _bound(behavior: BehaviorVerdict) -> str:
+def level(behavior: BehaviorVerdict, mean: float | None) -> str:
+    return "" if mean is None else f"{mean:.1%}" if behavior.share else figure(mean)
+
+
+def bound(behavior: BehaviorVerdict) -> str:
     low, high = behavior.distance_lower, behavior.distance_upper
     if high is None:
         return f"at least {low:g}" if low else ""
