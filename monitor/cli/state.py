@@ -76,6 +76,8 @@ def _say_epoch(policy: PolicyStatus) -> None:
     for side, rows in policy.traffic.rows.items() if policy.traffic else ():
         counts = ", ".join(f"{count:,} {fate}" for fate, count in rows.items())
         say(f"Rows of the {side}: {counts.replace('left_over', 'unused')}")
+    for topic, words in policy.topic_words.items():
+        say(f"{topic.capitalize()}: {words}")
     if policy.traffic and (scores := policy.traffic.scores):
         say(f"Later scores: {scores['added']:,} added to their rows, {scores['late']:,} too late")
     if followed := int(policy.totals.get("follow_up_pairs", 0)):

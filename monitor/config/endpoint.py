@@ -323,6 +323,7 @@ class TrafficSpec(UnaskedSpec):
     """The application posts this side's replies."""
 
     api: Literal["traffic"]
+    lag: Duration | None = None
 
 
 ProviderKinds = OpenAISpec | AzureSpec | ResponsesSpec | AnthropicSpec | GeminiSpec

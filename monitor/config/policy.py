@@ -44,9 +44,9 @@ from monitor.domain.errors import InputError
 from monitor.domain.evidence import Direction, Method, Tolerance
 from monitor.domain.groups import MAX_GROUPS
 from monitor.domain.messages import SIDES, Side
-from monitor.domain.traffic import Mode
+from monitor.domain.traffic import Mode, topic_tags
 
-_SLACK_SECONDS = 5.0
+TRAFFIC_TOPICS, _SLACK_SECONDS = 8, 5.0
 _RANGE = TypeAdapter(tuple[Number, Number])
 
 
@@ -297,11 +297,16 @@ class Policy(Spec):
 
     @model_validator(mode="after")
     def _check_traffic(self) -> Self:
-        if (len(self.posted) == 2) != bool(self.traffic.pair_by):
+        if self.lag:
+            self._check_lag()
+        elif (len(self.posted) == 2) != bool(self.traffic.pair_by):
             problem = "is about two sides of traffic; remove it, since the candidate is asked"
             if len(self.posted) == 2:
                 problem = "is required; use `id` if both sides get each request, or else `time`"
+                problem += ". For a single stream, give the reference a `lag`"
             raise KeyProblem(problem, "traffic", "pair_by")
+        if getattr(self.candidate, "lag", None):
+            raise KeyProblem("belongs to the reference; move it there", "candidate", "lag")
         if self.mode and self.retention.age <= self.traffic.settle:
             raise KeyProblem("lets rows expire before they settle; raise it", "retention", "age")
         if self.mode and self.schedule.follow_up:
@@ -310,12 +315,25 @@ class Policy(Spec):
             if behavior.groups and not self.mode:
                 problem = "is for traffic; remove it, since the prompts' tags are the groups"
                 raise KeyProblem(problem, "behaviors", index, "groups")
-            if self.mode and behavior.by and (behavior.by != "tag" or not self.groups_of(behavior)):
-                problem = "traffic's groups are tags that are known in advance; use `by: tag`"
+            if self.mode and behavior.by and not self.groups_of(behavior):
+                problem = "traffic's groups are known in advance; use `by: topic`, or `by: tag`"
                 raise KeyProblem(f"{problem} with `groups: [a, b]`", "behaviors", index, "by")
-        if self.traffic.groups and not any(behavior.by for behavior in self.behaviors):
+            if self.mode and behavior.topics not in (None, self.topic_count):
+                problem = f"traffic has one set of topics; write {self.topic_count} here too"
+                raise KeyProblem(problem, "behaviors", index, "topics")
+        if self.traffic.groups and all(behavior.by != "tag" for behavior in self.behaviors):
             raise KeyProblem("needs a behavior with `by: tag`; add that", "traffic", "groups")
         return self
+
+    def _check_lag(self) -> None:
+        if self.traffic.pair_by:
+            raise KeyProblem("is about two streams; remove it, or the `lag`", "traffic", "pair_by")
+        if self.mode == "canary" and self.traffic.otlp and self.traffic.otlp.side_attribute:
+            problem = "names a side, and a single stream has none; choose its calls with `where`"
+            raise KeyProblem(problem, "traffic", "otlp")
+        if self.lag + self.traffic.settle > self.retention.age:
+            fix = f"shorten it, or write `retention: {{age: {int(self.lag // 86400) + 2}d}}`"
+            raise KeyProblem(f"outlasts `retention.age`; {fix}", "reference", "lag")
 
     @model_validator(mode="after")
     def _check_max_tokens(self) -> Self:
@@ -348,18 +366,38 @@ class Policy(Spec):
         return tuple(side for side, spec in sides if isinstance(spec, TrafficSpec))
 
     @property
+    def lag(self) -> float:
+        """Return the age of the references if they are earlier traffic, and otherwise 0."""
+        return self.reference.lag or 0.0 if isinstance(self.reference, TrafficSpec) else 0.0
+
+    @property
+    def sides_of_rows(self) -> tuple[Side, ...]:
+        """Return the sides that a posted row may have. With a lag, a coin decides that later."""
+        return self.posted[-1:] if self.lag else self.posted
+
+    @property
+    def topic_count(self) -> int:
+        """Return into how many topics traffic is sorted. With a lag, they describe its mix."""
+        wanted = [behavior.topics or 0 for behavior in self.behaviors if behavior.by == "topic"]
+        if not (self.mode and (wanted or (self.lag and self.mode == "canary"))):
+            return 0
+        return max(wanted, default=0) or TRAFFIC_TOPICS
+
+    @property
     def mode(self) -> Mode | None:
-        if self.traffic.pair_by:
+        if len(self.posted) == 2:
             return "mirrored" if self.traffic.pair_by == "id" else "canary"
         return "shadow" if isinstance(self.reference, TrafficSpec) else None
 
     @property
     def queue_limit(self) -> int:
-        return self.retention.pairs * len(self.posted)
+        return self.retention.pairs * (2 if self.lag else len(self.posted))
 
     def groups_of(self, behavior: Behavior) -> tuple[str, ...]:
         """Return the tags that are a behavior's groups in a policy that takes traffic."""
-        return behavior.groups or self.traffic.groups if behavior.by else ()
+        if behavior.by == "topic":
+            return topic_tags(self.topic_count)
+        return behavior.groups or self.traffic.groups if behavior.by == "tag" else ()
 
     @property
     def paired(self) -> bool:

@@ -61,8 +61,8 @@ def with_traffic_defaults(policy: dict[str, Any]) -> dict[str, Any]:
     if candidate_api == "traffic" and reference_api != "traffic":
         why = "is compared only with other traffic"
         if reference_api in ("history", "past"):
-            why = "cannot be held against its own past, since users' questions drift by the hour"
-        fix = "use `{api: traffic}` here, and for the candidate either that or a live endpoint"
+            why = "needs a lag of whole days, since users' questions drift by the hour"
+        fix = "use `{api: traffic}` here, or for a single stream `{api: traffic, lag: 7d}`"
         raise KeyProblem(f"traffic {why}; {fix}", "reference")
     if reference_api != "traffic":
         if "traffic" in policy:
@@ -71,8 +71,23 @@ def with_traffic_defaults(policy: dict[str, Any]) -> dict[str, Any]:
     if "prompts" in policy:
         raise KeyProblem("traffic brings its own prompts; remove this", "prompts")
     policy = policy | {"prompts": {"rows": []}, "traffic": policy.get("traffic") or {}}
+    if candidate_api == "traffic" and policy["reference"].get("lag"):
+        policy = _with_lag_defaults(policy)
     behaviors, schedule = policy.get("behaviors"), policy.get("schedule", {"every": 300})
     if candidate_api == "traffic" and isinstance(behaviors, list) and isinstance(schedule, dict):
         judged = any(isinstance(keys, dict) and "endpoint" in keys for keys in behaviors)
         policy["schedule"] = schedule if judged else {"pairs": FREE_PAIRS, **schedule}
     return policy
+
+
+def _with_lag_defaults(policy: dict[str, Any]) -> dict[str, Any]:
+    """A change in what users ask can raise such a policy's alerts, so they are tickets."""
+    traffic, behaviors = policy["traffic"], policy.get("behaviors")
+    if isinstance(traffic, dict) and traffic.get("pair_by") == "time":
+        policy = policy | {"traffic": traffic | {"pair_by": None}}
+    if not isinstance(behaviors, list):
+        return policy
+    tickets = [
+        {"severity": "ticket"} | keys if isinstance(keys, dict) else keys for keys in behaviors
+    ]
+    return policy | {"behaviors": tickets}

@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple
 from monitor.domain.behavior import Severity
 from monitor.domain.episodes import ToolUse
 from monitor.domain.groups import FiringKind, Standing
+from monitor.domain.mix import Mix, Tallies
 from monitor.domain.times import timestamp
 from monitor.domain.versions import VersionChange, Versions
 
 Moved = Literal["up", "down", "changed"]
 MOVED: dict[int, Moved] = {1: "up", -1: "down", 0: "changed"}
 IncidentState = Literal["firing", "acknowledged", "recovered", "ended"]
-RECOVERED = "recovered"
+RECOVERED, RESTARTED = "recovered", "acknowledged and restarted"
 """An incident, its alert and an epoch end with this reason when all is well again."""
 Place = tuple[int, int]
 """A `Place` is a stored pair's epoch and position."""
@@ -90,6 +91,8 @@ class Incident:
             them is the change itself. Their shares go by `tool_pairs` pairs.
         of_mean: `epsilon` and `distance_lower` are about the mean, in the score's units.
         untestable: Why no recovery can be shown, if none can.
+        lag: For one stream of traffic, the age of its references. Unless their requests are sent
+            again, it has the `tallies` of its mix.
     """
 
     policy: str
@@ -135,6 +138,8 @@ class Incident:
     tool_pairs: int = 0
     of_tools: bool = False
     of_mean: bool = False
+    lag: float = 0.0
+    tallies: Tallies | None = None
 
     @property
     def state(self) -> IncidentState:
@@ -170,6 +175,10 @@ class Incident:
     def last_turn(self) -> int:
         """Return the position of the first pair since the change began, stopped or came back."""
         return self.calm_from or (self.lulls[-1].stop if self.lulls else self.start + 1)
+
+    @property
+    def mix(self) -> Mix | None:
+        return Mix.of(self.tallies) if self.tallies else None
 
     @property
     def path(self) -> str:
@@ -214,6 +223,7 @@ class Incident:
             **{name: getattr(self, name) for name in ("reason", "kind", "follows", "untestable")},
             "covers": list(self.covers),
             "lies_in": list(self.lies_in),
+            **({"mix": (mix := self.mix) and mix._asdict()} if self.tallies else {}),
             **({"tools": [use._asdict() for use in self.tools]} if self.tools else {}),
         }
 

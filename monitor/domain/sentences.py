@@ -6,7 +6,7 @@ from monitor.domain.groups import LATER
 from monitor.domain.incidents import Estimate, Incident, Moved
 from monitor.domain.numbers import percent
 from monitor.domain.text import one_line
-from monitor.domain.times import minute
+from monitor.domain.times import duration, minute
 
 VERBS = {"up": "went up", "down": "went down", "changed": "changed"}
 _OPENINGS = {
@@ -98,6 +98,17 @@ def what(incident: Incident) -> str:
     return _OPENINGS.get(incident.kind, "").format(incident.follows) + text
 
 
+def meaning(incident: Incident) -> str:
+    """Say what an incident on one stream of traffic may be due to."""
+    if not incident.lag:
+        return ""
+    days = {7 * 86400.0: "this time last week", 86400.0: "this time yesterday"}
+    then = days.get(incident.lag, f"{duration(incident.lag)} ago")
+    if incident.tallies is None:
+        return f"The model changed since {then}, for the requests are the same as then."
+    return f"Your traffic or your model changed since {then}. {incident.mix or ''}".strip()
+
+
 def when(incident: Incident) -> str:
     if incident.from_start:
         return f"It was there when testing began, at {minute(incident.began_at)}."
@@ -150,5 +161,12 @@ def _course(incident: Incident) -> str:
 def summary(incident: Incident) -> str:
     estimate = incident.estimate if incident.moved != "changed" else None
     how_much = f"{amount(estimate, incident.of_reference)}." if estimate else ""
-    parts = what(incident), how_much, when(incident), version(incident), now(incident)
+    parts = (
+        what(incident),
+        how_much,
+        meaning(incident),
+        when(incident),
+        version(incident),
+        now(incident),
+    )
     return " ".join(filter(None, parts))

@@ -12,7 +12,7 @@ from monitor.domain.groups import label
 from monitor.domain.incidents import Incident
 from monitor.domain.times import timestamp
 from monitor.domain.topics import Topics
-from monitor.domain.traffic import Traffic
+from monitor.domain.traffic import Traffic, topic_tags
 from monitor.domain.traffic_problems import SOURCE, Intake
 from monitor.domain.versions import ModelNames, Versions
 
@@ -228,7 +228,7 @@ class PolicyStatus:
         totals: Lifetime counts. A key is a name and its label values, joined by slashes.
         limits: The schedule's `round_seconds`, `daily_pairs` and any `follow_up`; the budget's
             `calls`, `tokens` and `dollars`; as `price/SIDE/KIND`, the dollars that a token costs;
-            and as `queue/MODE`, the rows of traffic that can be queued.
+            as `queue/MODE`, the rows of traffic that can be queued; and any `lag` of traffic.
         banked: Unused references, if they come from a baseline or from the past.
         drop_ratio: The share of recent pairs that lacked a reply or a score.
         firing: The kinds of alert that are firing.
@@ -272,13 +272,13 @@ class PolicyStatus:
         if not (self.last_error and (traffic := self.traffic)):
             return self.last_error
         intake, tested_at = self.vitals.intake, self.vitals.tested_at or 0.0
-        queued = traffic.total("queued")
+        queued = 0 if traffic.lag else traffic.total("queued")  # Most of those are kept rows.
         return traffic_problems.explained(self.last_error, intake, queued, tested_at, now)
 
     def without_text(self) -> "PolicyStatus":
         """Return the status as anyone may see it: with no error's text, and numbered topics."""
         intake = self.vitals.intake
-        intake = intake._replace(mistagged=without_detail(intake.mistagged) or "")
+        intake = intake._replace(mistagged=without_detail(intake.mistagged) or "", topics=())
         vitals = replace(self.vitals, intake=intake)
         status = replace(self, last_error=without_detail(self.last_error), vitals=vitals)
         if not (topics := self.numbering).numbers:
@@ -293,6 +293,11 @@ class PolicyStatus:
     @property
     def traffic(self) -> Traffic | None:
         return Traffic.of(self.limits, self.totals)
+
+    @property
+    def topic_words(self) -> dict[str, str]:
+        """Return the typical words of each topic of its traffic."""
+        return dict(zip(topic_tags(len(words := self.vitals.intake.topics)), words, strict=True))
 
     def dollars_of(self, counts: Mapping[str, float]) -> float:
         """Return what the calls in these counts have cost. A lost call costs as much as a reply."""

@@ -1,5 +1,6 @@
 """These records follow a row of live traffic, from its post to the round that takes it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
@@ -20,6 +21,15 @@ YOUNG_ROWS = 50
 """A side's delays are known once this many of its rows have been given the longest wait."""
 NO_TWIN = Failure("lost", "no_twin", "no row with this id came within traffic.settle")
 _QUEUE = "queue/"
+
+
+def topic_tags(count: int) -> tuple[str, ...]:
+    """Return the tags of that many topics. Those of another count are other topics."""
+    return tuple(f"topic {number} of {count}" for number in range(1, count + 1))
+
+
+def is_topic(tag: str) -> bool:
+    return bool(re.fullmatch(r"topic \d+ of \d+", tag))
 
 
 class TooLarge(InputError):
@@ -81,6 +91,7 @@ class RowHeader(NamedTuple):
         size: In bytes. It may only end a round after this row, and never keep the row out.
         variant: A keyed hash of what tells it from other rows with its id.
         again: What is remembered of the row, if it has come before and was not used.
+        kept: It waits to be a reference, and so its times have the policy's lag added.
     """
 
     batch: int
@@ -94,6 +105,7 @@ class RowHeader(NamedTuple):
     size: int = 0
     variant: str = ""
     again: Unused | None = None
+    kept: bool = False
 
     @property
     def dated(self) -> bool:
@@ -102,10 +114,10 @@ class RowHeader(NamedTuple):
 
     @classmethod
     def from_stored(cls, row: list[Any]) -> "RowHeader":
-        """Read a stored header. Storage format 0005 has neither `variant` nor `again`."""
+        """Read a stored header. Storage format 0005 ends with `size`."""
         row[7] = tuple(row[7])
-        if isinstance(row[-1], list):
-            row[-1] = Unused.from_stored(row[-1])
+        if len(row) > 10 and row[10]:
+            row[10] = Unused.from_stored(row[10])
         return cls(*row)
 
 
@@ -226,6 +238,7 @@ class Traffic(NamedTuple):
     limit: int
     rows: Mapping[str, Mapping[str, int]]
     scores: Mapping[str, int] = {}
+    lag: float = 0.0
 
     @classmethod
     def of(cls, limits: Mapping[str, float], totals: Mapping[str, float]) -> "Traffic | None":
@@ -236,7 +249,8 @@ class Traffic(NamedTuple):
             row = rows[side] = {fate: int(totals.get(total_key(index, fate), 0)) for fate in FATES}
             row["queued"] = row["received"] - row["used"] - row["left_over"]
         scores = {fate: int(totals.get(f"traffic_scores/{fate}", 0)) for fate in ("added", "late")}
-        return cls(mode, int(limits[key]), rows, scores if any(scores.values()) else {})
+        scores = scores if any(scores.values()) else {}
+        return cls(mode, int(limits[key]), rows, scores, limits.get("lag", 0.0))
 
     def total(self, name: str) -> int:
         return sum(counts[name] for counts in self.rows.values())
@@ -244,4 +258,5 @@ class Traffic(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         totals = {name: self.total(name) for name in (*FATES, "queued")}
         shown = {"mode": self.mode, **totals, "queue_limit": self.limit, "sides": self.rows}
+        shown |= {"lag": self.lag} if self.lag else {}
         return shown | {f"{fate}_scores": count for fate, count in self.scores.items()}

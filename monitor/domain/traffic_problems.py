@@ -26,6 +26,7 @@ ONLY_OLD = (
     "has ended, or to a policy of another name"
 )
 ONLY_UNUSED = "only unused rows have come again, and they still have no partner"
+NONE_KEPT = "no rows were kept from one lag ago; to fill the gap, send a log of that time"
 SOURCE = re.compile("^(reference|candidate|judge|both sides): ")
 """An error begins this way if it says whose it is."""
 _BEFORE, _WAITING = "; before that, ", " waiting"
@@ -46,6 +47,7 @@ class Intake(NamedTuple):
         misspelled: The tags that a side has not spelled rightly since, each as `side/tag`.
         scores: How many scores have lately come after their rows, the last at `scored_at`. Of
             those, `late_scores` came after their rows had left the queue.
+        topics: The typical words of each topic, once those are learned. They are users' text.
     """
 
     settled_at: float = 0.0
@@ -60,6 +62,7 @@ class Intake(NamedTuple):
     scores: float = 0.0
     late_scores: float = 0.0
     scored_at: float = 0.0
+    topics: Sequence[str] = ()
 
     def with_scores(self, added: int, late: int, now: float) -> "Intake":
         if not added + late:
@@ -80,7 +83,10 @@ class Intake(NamedTuple):
     @classmethod
     def from_stored(cls, row: Sequence[Any]) -> "Intake":
         intake = cls(*row)
-        return intake._replace(tags=tuple(intake.tags), misspelled=tuple(intake.misspelled))
+        lists: dict[str, Any] = {
+            name: tuple(getattr(intake, name)) for name in ("tags", "misspelled", "topics")
+        }
+        return intake._replace(**lists)
 
     @property
     def refusals(self) -> str:
@@ -170,6 +176,11 @@ def reason_after(why: str | None, before: str | None) -> str | None:
     if before.startswith(NO_TRAFFIC):
         return before
     return why + _BEFORE + SOURCE.sub(r"\1 ", before)
+
+
+def tainted(incident: int) -> str:
+    fix = "if the model as it is now is fine, accept it"
+    return f"the rows of one lag ago are from incident {incident}, and so are no reference; {fix}"
 
 
 def explained(cause: str, intake: Intake, queued: int, tested_at: float, now: float) -> str:

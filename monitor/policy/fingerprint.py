@@ -155,7 +155,7 @@ def parts_without_spans(loaded: LoadedPolicy) -> dict[str, Any]:
     # Retries change which replies arrive, and a history has no second side to cancel that out.
     if not policy.paired:
         parts["reference"]["retries"] = getattr(policy.candidate, "retries", None)
-    if policy.traffic.pair_by:
+    if len(policy.posted) == 2:
         parts["candidate"] = [policy.candidate.identity(), policy.traffic.pair_by]
     for side, spec in policy.live.items():
         parts[side] = [spec.identity(), loaded.generation(side).model_dump(exclude_none=True)]

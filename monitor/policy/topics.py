@@ -23,17 +23,14 @@ def usual_count(prompts: int) -> int:
 def topics_of(prompts: Sequence[Prompt], count: int, *, named: bool) -> list[str]:
     """Return each prompt's topic, or nothing if no words tell the prompts apart. Unless they are
     `named`, topics are numbered, and so give away no text."""
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
     if not (weighed := weigh([wording(prompt.text, prompt.logged) for prompt in prompts])):
         return []
     weights, terms = weighed
     clusters = cluster_of(weights, count)
-    stop_words = np.isin(terms, list(ENGLISH_STOP_WORDS))
     names: dict[int, str] = {}
     for number, cluster in enumerate(np.argsort(-np.bincount(clusters), kind="stable"), 1):
         if (inside := clusters == cluster).any() and not inside.all():
-            name = " ".join(terms[_typical_words(weights, inside, stop_words)])
+            name = words_of_cluster(weights, inside, terms)
             fits = named and name and name not in names.values()
             names[cluster] = name if fits else f"topic {number}"
     return [names[cluster] for cluster in clusters] if names else []
@@ -50,14 +47,14 @@ def weigh(texts: Sequence[str]) -> tuple[Array, Array] | None:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     # A word of one prompt links it to no other, and a word of most prompts tells none apart.
-    vectorizer = TfidfVectorizer(analyzer=_terms, min_df=2, max_df=0.8, sublinear_tf=True)
+    vectorizer = TfidfVectorizer(analyzer=terms_of, min_df=2, max_df=0.8, sublinear_tf=True)
     try:
         return vectorizer.fit_transform(texts), vectorizer.get_feature_names_out()
     except ValueError:
         return None
 
 
-def _terms(text: str) -> list[str]:
+def terms_of(text: str) -> list[str]:
     return [word for word in words(text) if word.isalpha() and len(word) <= 24]
 
 
@@ -75,11 +72,16 @@ def cluster_of(weights: Array, count: int) -> Array:
     return np.r_[fitted, kinds[(points[_FITTED:] @ centers.T).argmax(axis=1)]]
 
 
-def _typical_words(weights: Array, inside: Array, stop_words: Array) -> Array:
+def words_of_cluster(weights: Array, inside: Array, terms: Array) -> str:
     """Return the words that weigh most in a cluster, beyond what they weigh elsewhere. So a subject
     that is split in two has its word in both names. Stop words come last."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    if inside.all():
+        return ""
+    stop_words = np.isin(terms, list(ENGLISH_STOP_WORDS))
     within, without = (np.asarray(weights[part].mean(axis=0))[0] for part in (inside, ~inside))
     shared = np.asarray((weights[inside] > 0).sum(axis=0))[0] > 1
     worth = shared * (within - without) / (1 + 20 * stop_words)
     best = np.argsort(-worth, kind="stable")[:_NAME_WORDS]
-    return best[worth[best] > 0]
+    return " ".join(terms[best[worth[best] > 0]])

@@ -53,7 +53,9 @@ def enrol(
         histories.discard_memories(
             connection, name, [one.memory or "" for one in prepared.behaviors]
         )
-    if with_topics := {spec.name for spec in loaded.policy.behaviors if spec.has_topics}:
+    if with_topics := {
+        spec.name for spec in loaded.policy.behaviors if spec.has_topics and not loaded.policy.mode
+    }:
         tools = {NO_TOOL}.union(*map(logged_tools, loaded.prompts))
         for behavior in views.status(connection, name).epoch.behaviors:
             if behavior.name in with_topics:
@@ -103,6 +105,7 @@ def limits(loaded: LoadedPolicy) -> dict[str, float]:
         "daily_pairs": rounds * schedule.pairs,
         **({"follow_up": schedule.follow_up} if schedule.follow_up else {}),
         **({limit_key(policy.mode): policy.queue_limit} if policy.mode else {}),
+        **({"lag": policy.lag} if policy.lag else {}),
         **(budget.model_dump(exclude_none=True) if budget else {}),
     }
 

@@ -15,13 +15,13 @@ from monitor.domain.acknowledging import chosen_incidents
 from monitor.domain.alerts import Alert
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.groups import Group
-from monitor.domain.incidents import Action, Incident
+from monitor.domain.incidents import RESTARTED, Action, Incident
 from monitor.domain.messages import SIDES, digest
 from monitor.domain.status import PolicyStatus, Vitals
 from monitor.domain.traffic import Traffic, total_key
 from monitor.store import actions, bank, fleet, histories, incidents, legacy, outbox, queue, views
 from monitor.store.groups import forget_hashes, read_members
-from monitor.store.incidents import REDEFINED, RESTARTED
+from monitor.store.incidents import REDEFINED
 from monitor.store.incidents import REMOVED as REMOVED
 from monitor.store.schema import (
     epochs,
@@ -29,6 +29,7 @@ from monitor.store.schema import (
     policies,
     test_states,
     traffic_scores,
+    traffic_stretches,
     traffic_traces,
 )
 
@@ -85,7 +86,7 @@ def register(connection: sa.Connection, policy: Registration, now: float) -> str
     old = {part: was if part in changed else new[part] for part, was in epoch.fingerprint.items()}
     legacy.rename_banks(connection, name, policy.renamed)
     if not takes_traffic:
-        _discard_traffic(connection, status)
+        discard_traffic(connection, status)
     if status.idle == "removed":
         settings["idle"] = "paused" if status.is_paused(now) else None
     set_policy(connection, name, **settings)
@@ -302,15 +303,15 @@ def accept(connection: sa.Connection, name: str, now: float, note: str = "") -> 
     bank.discard(connection, bank.past_source(name))
     bank.discard_shelved(connection, name)
     histories.discard(connection, name)
-    _discard_traffic(connection, status)  # Those rows predate whatever was mended.
+    discard_traffic(connection, status)  # Those rows predate whatever was mended.
     renamed = _accept_models(connection, status, RESTARTED, now)
     return begin_again(connection, name, RESTARTED, now) + renamed
 
 
-def _discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
+def discard_traffic(connection: sa.Connection, status: PolicyStatus) -> None:
     if status.traffic:
         queue.discard(connection, status.name)
-        for table in (traffic_traces, traffic_scores):
+        for table in (traffic_traces, traffic_scores, traffic_stretches):
             connection.execute(table.delete().filter_by(policy=status.name))
         totals = dict(status.totals)
         for side in range(2):

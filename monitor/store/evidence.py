@@ -15,11 +15,11 @@ import sqlalchemy as sa
 
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.examples import USUALLY, ranked
-from monitor.domain.incidents import Place, Places
+from monitor.domain.incidents import RESTARTED, Place, Places
 from monitor.domain.messages import NO_REFERENCE, WITHHELD, Pair, Prompt, Reply
 from monitor.domain.status import Epoch
 from monitor.store import incidents, schema, views
-from monitor.store.incidents import EDITED, RESTARTED
+from monitor.store.incidents import EDITED
 from monitor.store.schema import prompts, rounds
 from monitor.store.views import StoredPair
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.betting.size import Size, relapse_in, size_of, size_of_all
+from monitor.domain import mix
 from monitor.domain.behavior import RECENT_PAIRS, BehaviorStatus
 from monitor.domain.concentration import concentrated_in
 from monitor.domain.episodes import refined_uses
@@ -159,6 +160,10 @@ def refined(
     if old.tools and not standing.calm and (more := rows[: max(_TOOL_PAIRS - old.tool_pairs, 0)]):
         uses = refined_uses(old.tools, old.tool_pairs, [row.pair for row in more])
         new = replace(new, tools=tuple(uses), tool_pairs=old.tool_pairs + len(more))
+    if old.tallies and not standing.calm and 0 < mix.counted(old.tallies) < mix.MAX_PAIRS:
+        new = replace(
+            new, tallies=mix.with_pairs(old.tallies, old.behavior, (row.pair for row in rows))
+        )
     new = _with_relapse(new, scores)
     counted = _without_rollbacks(new, scores)
     if not (size := _size(counted, old.alert, old.history, old.of_reference)):

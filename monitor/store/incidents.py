@@ -22,7 +22,6 @@ Scores = NDArray[np.float64]
 POSITION, AT = 0, 1
 # These reasons for the end of an incident or an epoch are stored, and compared later.
 REMOVED = "the policy was removed"
-RESTARTED = "acknowledged and restarted"
 EDITED = "the policy changed: prompts"
 REDEFINED = "the policy changed: behaviors"
 

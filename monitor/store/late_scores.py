@@ -9,9 +9,8 @@ from collections.abc import Collection, Mapping, Sequence
 import sqlalchemy as sa
 
 from monitor.domain.traffic import RowHeader
-from monitor.store import row_ids
+from monitor.store import queue, row_ids
 from monitor.store.bulk import each
-from monitor.store.schema import traffic_batches as batches
 from monitor.store.schema import traffic_scores as table
 
 EARLY_SECONDS = 3600.0
@@ -35,10 +34,9 @@ def add(
     connection: sa.Connection,
     policy: str,
     new: Sequence[tuple[str, Scores]],
-    batch: int,
     now: float,
 ) -> None:
-    """Add scores to those under each key. They are kept while any batch up to `batch` is queued."""
+    """Add scores to those under each key."""
     if not new:
         return
     merged = _read(connection, policy, keys := {key for key, _ in new})
@@ -46,7 +44,7 @@ def add(
         merged[key] = dict([*merged.get(key, {}).items(), *scores.items()][-_MOST_NAMES:])
     replaced = table.c.key.in_(sa.select(each(connection, keys)))
     connection.execute(table.delete().filter_by(policy=policy).where(replaced))
-    shared = {"policy": policy, "batch": batch, "at": now}
+    shared = {"policy": policy, "at": now}
     connection.execute(
         table.insert(), [{**shared, "key": key, "scores": one} for key, one in merged.items()]
     )
@@ -77,15 +75,18 @@ def has_old(connection: sa.Connection, policy: str, now: float) -> bool:
 
 
 def forget(connection: sa.Connection, policy: str, now: float) -> int:
-    """Delete the scores whose rows have left the queue, or have never come. Return for how many ids
-    no row has come."""
+    """Delete the old scores whose rows have left the queue, or have never come. Return for how many
+    ids no row has come."""
     old = (table.c.policy == policy) & (table.c.at < now - EARLY_SECONDS)
-    early = connection.scalars(sa.select(table.c.key).where(old, table.c.key.endswith("*"))).all()
-    ids = {key[:-2] for key in early}
-    ids -= {row.id for row in row_ids.with_ids(connection, policy, ids)} if ids else set()
-    orphans = [key for key in early if key[:-2] in ids]
-    oldest = connection.scalar(sa.select(sa.func.min(batches.c.number)).filter_by(policy=policy))
-    gone: sa.ColumnElement[bool] = sa.true() if oldest is None else table.c.batch < oldest
-    gone |= table.c.key.in_(sa.select(each(connection, orphans)))
-    connection.execute(table.delete().where(old, gone))
+    keys = connection.scalars(sa.select(table.c.key).where(old)).all()
+    names = {key: row_ids.id_in(key) for key in keys}
+    rows = row_ids.with_ids(connection, policy, set(names.values()))
+    queued = set(connection.scalars(queue.numbers(policy)))
+    waiting = {row.id for row in rows if row.batch in queued}
+    gone = [key for key in keys if names[key] not in waiting]
+    connection.execute(
+        table.delete().where(old, table.c.key.in_(sa.select(each(connection, gone))))
+    )
+    connection.execute(table.update().where(old).values(at=now))  # These are looked at again later.
+    ids = {names[key] for key in gone if key.endswith("*")} - {row.id for row in rows}
     return len(ids)

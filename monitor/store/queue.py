@@ -105,7 +105,7 @@ def add(
             if fresh and not before and header.at < queue.forgotten:  # It may have been used.
                 counts.update([total_key(header.side, "late"), total_key(header.side, "left_over")])
             elif fresh:
-                headers.append(RowHeader(number, *header[1:-1], before.unused if before else None))
+                headers.append(header._replace(batch=number, again=before and before.unused))
                 replaced.update([before.key] if before else ())
         if headers:
             accepted.append((batch, headers))
@@ -121,6 +121,11 @@ def add(
     grown = {"received": queue.received + added, "rows": queue.rows + added}
     _set(connection, policy, size=queue.size + size, **grown)
     return counts
+
+
+def numbers(policy: str) -> sa.Select[Any]:
+    """Select the numbers of the batches that still have a row."""
+    return sa.select(batches.c.number).where(batches.c.policy == policy)
 
 
 def headers_until(connection: sa.Connection, policy: str, time: float) -> list[RowHeader]:
@@ -249,12 +254,12 @@ def forget_ids(connection: sa.Connection, policy: str, pairs: int) -> bool:
     """Forget some old ids if `retention.pairs` allows no more, and return whether more are due."""
     if not (queue := read(connection, policy)) or queue.received <= REMEMBERED * pairs:
         return False
-    oldest = connection.scalar(sa.select(sa.func.min(ids.c.batch)).filter_by(policy=policy))
-    waiting = connection.scalar(sa.select(sa.func.min(batches.c.number)).filter_by(policy=policy))
-    end = min(queue.received - REMEMBERED * pairs, queue.received if waiting is None else waiting)
+    gone = (ids.c.policy == policy) & ids.c.batch.not_in(numbers(policy))
+    oldest = connection.scalar(sa.select(ids.c.batch).where(gone).order_by(ids.c.batch).limit(1))
+    end = queue.received - REMEMBERED * pairs
     if oldest is None or oldest >= end:
         return False
-    expired = (ids.c.policy == policy) & (ids.c.batch < min(end, oldest + _FORGET_AT_ONCE))
+    expired = gone & (ids.c.batch < min(end, oldest + _FORGET_AT_ONCE))
     latest = connection.scalar(sa.select(sa.func.max(ids.c.latest)).where(expired))
     connection.execute(ids.delete().where(expired))
     _set(connection, policy, forgotten=max(queue.forgotten, latest or 0.0))

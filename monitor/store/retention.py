@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from monitor.domain.incidents import Place
-from monitor.store import bank, incidents, queue
+from monitor.store import bank, incidents, queue, stretches
 from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds
 from monitor.store.views import history_stride
 
@@ -58,6 +58,7 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
         _forget_unused_prompts(connection, policy)
     _forget_old_alerts(connection, policy, before)
     bank.discard_shelved(connection, policy, before)
+    stretches.forget(connection, policy, before)
     return queue.forget_ids(connection, policy, most)
 
 

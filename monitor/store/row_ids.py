@@ -36,11 +36,15 @@ class KnownRow(NamedTuple):
 
     @property
     def id(self) -> str:
-        return self.key[: _ID_CHARS - 1]
+        return id_in(self.key)
 
     @property
     def side(self) -> int:
         return int(self.key[_ID_CHARS - 1])
+
+
+def id_in(key: str) -> str:
+    return key[: _ID_CHARS - 1]
 
 
 def key_of(header: RowHeader) -> str:

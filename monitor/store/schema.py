@@ -158,9 +158,28 @@ traffic_traces = _table_by_policy(
 traffic_scores = _table_by_policy(
     "traffic_scores",
     sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("batch", sa.BigInteger, nullable=False),
     sa.Column("at", sa.Double, nullable=False),
     sa.Column("scores", sa.JSON, nullable=False),
+)
+
+# The columns are those of a `stretches.Stretch`. `setting` has the lag that they were made for.
+traffic_stretches = _table_by_policy(
+    "traffic_stretches",
+    sa.Column("number", sa.BigInteger, primary_key=True),
+    sa.Column("setting", sa.Text, nullable=False),
+    sa.Column("first", sa.Double, nullable=False),
+    sa.Column("rate", sa.Double, nullable=False),
+    sa.Column("offered", sa.BigInteger, nullable=False),
+    sa.Column("kept", sa.Integer, nullable=False),
+    sa.Column("touched", sa.Double, nullable=False),
+)
+
+# `body` is packed as rows are, and `traffic/topics.py` says what it holds.
+traffic_topics = _table_by_policy(
+    "traffic_topics",
+    sa.Column("count", sa.Integer, nullable=False),
+    sa.Column("sealed", sa.Boolean, nullable=False),
+    sa.Column("body", sa.LargeBinary, nullable=False),
 )
 
 # `members` is a `groups.Members`, as a list.

@@ -21,10 +21,16 @@ class Targets(NamedTuple):
     newest: dict[tuple[str, int], tuple[str, bool]]
 
     @classmethod
-    def of(cls, connection: sa.Connection, policy: str, key: bytes, ids: set[str]) -> "Targets":
+    def of(
+        cls, connection: sa.Connection, spec: Policy, key: bytes, ids: set[str], now: float
+    ) -> "Targets":
+        policy = spec.name
         hashes, rows = {keyed_hash(name, key) for name in ids}, defaultdict(list)
         known = row_ids.with_ids(connection, policy, hashes) if ids else []
         queued = queue.twins(connection, policy, hashes)[0] if known else []
+        if spec.lag:  # A kept row waits far longer, and must not gather more scores for that.
+            since = now - spec.traffic.settle
+            queued = [row for row in queued if row.at - spec.lag * row.kept >= since]
         slots = {row_ids.key_of(header): header.slot for header in queued}
         for row in known:
             rows[row.id, row.side].append((row.batch, slots.get(row.key, -1), row.key))
@@ -37,19 +43,20 @@ class Targets(NamedTuple):
 
 
 def sort_out(
-    connection: sa.Connection, policy: Policy, key: bytes, posted: Sequence[PostedRow]
+    connection: sa.Connection, policy: Policy, key: bytes, posted: Sequence[PostedRow], now: float
 ) -> tuple[list[PostedRow], list[LateScores]]:
     """Return which of the posted rows are rows, and which are scores for an earlier one. What is
     just like an earlier row may be a retry of it, and so is both, while that is queued."""
     ids, episodes = {row.id for row in posted if row.amends}, policy.traffic.rows == "episodes"
-    targets = Targets.of(connection, policy.name, key, ids)
+    targets = Targets.of(connection, policy, key, ids, now)
     # These ids have rows from elsewhere, which may be still to come.
     elsewhere = ids if policy.live or (episodes and policy.traffic.otlp) else set[str]()
     elsewhere = elsewhere.union(traces.read(connection, policy.name, ids) if episodes else ())
     rows, scores, variants = list[PostedRow](), list[LateScores](), dict[tuple[str, str], bool]()
     for row in posted:
         if row.amends and isinstance(row.outcome, Reply):
-            late = LateScores(row.id, [SIDES.index(row.side)], row.outcome.provided or {})
+            sides = (0, 1) if policy.lag else [SIDES.index(row.side)]
+            late = LateScores(row.id, sides, row.outcome.provided or {})
             variant = keyed_hash(row.variant(row.at), key)[:8]
             found = [(name.endswith(variant), queued) for name, queued in targets.find(late)]
             alike, queued = (
@@ -79,17 +86,19 @@ def expire(database: Database, policy: str, now: float) -> None:
 
 
 def amend(
-    connection: sa.Connection, policy: str, posted: Sequence[LateScores], limit: int, now: float
+    connection: sa.Connection, spec: Policy, posted: Sequence[LateScores], now: float
 ) -> Counter[str]:
     """Store the scores, and return how many were `added` and how many came too `late`. Those whose
-    row has not come yet wait for it. Raise QueueFull if they far exceed the queue's `limit`."""
+    row has not come yet wait for it. Raise QueueFull if they far exceed the queue's limit."""
     counts, new = Counter[str](), list[tuple[str, late_scores.Scores]]()
     if not posted:
         return counts
+    policy, limit = spec.name, spec.queue_limit
     stored = queue.read(connection, policy)
     assert stored
-    targets = Targets.of(connection, policy, stored.key, {scores.id for scores in posted})
+    targets = Targets.of(connection, spec, stored.key, {scores.id for scores in posted}, now)
     for scores in posted:
+        scores = scores._replace(sides=(0, 1)) if spec.lag and scores.sides else scores
         found, name = targets.find(scores), keyed_hash(scores.id, stored.key)
         keys = [key for key, is_queued in found if is_queued]
         keys += [late_scores.early_key(name, side) for side in scores.sides if not found]
@@ -100,5 +109,5 @@ def amend(
         and late_scores.count(connection, policy) > 4 * limit
     ):
         raise queue.QueueFull("too many scores are waiting for their rows")
-    late_scores.add(connection, policy, new, stored.received, now)
+    late_scores.add(connection, policy, new, now)
     return counts

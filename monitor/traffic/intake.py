@@ -1,15 +1,18 @@
 """This module puts posted rows into a policy's queue, and records what keeps them from it."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 from rapidfuzz import fuzz, process
 
+from monitor.config.policy import Policy
 from monitor.domain import traffic_problems
 from monitor.domain.errors import WorkError
 from monitor.domain.messages import Side
-from monitor.domain.traffic import LateScores, PostedRow, TooLarge
+from monitor.domain.traffic import LateScores, PostedRow, TooLarge, is_topic
 from monitor.domain.traffic_problems import Intake
 from monitor.policy.loaded import LoadedPolicy
 from monitor.scorers.provided import Provided
@@ -17,7 +20,9 @@ from monitor.store import queue, rounds
 from monitor.store.database import Database
 from monitor.traffic import amending, delays
 from monitor.traffic.blocks import Clock
+from monitor.traffic.lagging import Lag
 from monitor.traffic.packing import pack
+from monitor.traffic.topics import with_topics
 
 FORGET_SECONDS = 600.0
 """A refusal or a misspelled tag is forgotten once rows have come without it for this long."""
@@ -71,15 +76,26 @@ def take_in(
     private, sealed = not policy.privacy.text_in_store, bool(secret)
     if any(row.amends for row in rows):
         with database.read() as connection:
-            rows, more = amending.sort_out(connection, policy, stored.key, rows)
+            rows, more = amending.sort_out(connection, policy, stored.key, rows, now)
         scores = [*scores, *more]
     wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
     wanted = wanted.union(*loaded.groups.values())
-    batches = list(pack(rows, stored.key, secret, wanted, now, text=bool(sealed or not private)))
+    rows = with_topics(database, loaded, stored.key, rows) if policy.topic_count else rows
+    packer = partial(pack, key=stored.key, secret=secret, tags=wanted, now=now)
+    packer = partial(packer, text=bool(sealed or not private))
+    batches = (
+        _lagged(database, policy, stored.key, rows, packer, now) if policy.lag else [*packer(rows)]
+    )
+    wanted = {tag for tag in wanted if not is_topic(tag)}
     headers = [header for batch in batches for header in batch.headers]
     stream = None if policy.mode == "mirrored" else stored.stream
     settled_at = delays.first_settled(stream, Clock(now, policy.traffic), headers)
-    tags = Counter((row.side, tag) for row in (rows if wanted else ()) for tag in row.prompt.tags)
+    tags = Counter(
+        (row.side, tag)
+        for row in (rows if wanted else ())
+        for tag in row.prompt.tags
+        if not is_topic(tag)
+    )
 
     def updated(intake: Intake) -> Intake:
         intake = _with_tags(intake, wanted, tags, now)
@@ -93,12 +109,35 @@ def take_in(
     again = not (rows and rows[0].trace)
     with database.write(name) as connection:
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
-        amended = amending.amend(connection, name, scores, policy.queue_limit, now)
+        amended = amending.amend(connection, policy, scores, now)
         counts.update({f"traffic_scores/{fate}": count for fate, count in amended.items()})
         rounds.add_totals(connection, name, counts)
         rounds.change_intake(connection, name, updated)
     duplicates = sum(count for key, count in counts.items() if key.endswith("/duplicate"))
     return Receipt(posted - duplicates, duplicates, amended["late"])
+
+
+def _lagged(
+    database: Database,
+    policy: Policy,
+    key: bytes,
+    rows: Sequence[PostedRow],
+    packer: Callable[..., Iterator[queue.RowBatch]],
+    now: float,
+) -> list[queue.RowBatch]:
+    """Return the batches of one stream. Those of kept rows hold no others, since they stay long."""
+    lag, wait = Lag(policy), Clock(now, policy.traffic).longest_wait
+    rows = [lag.with_side(row, key) for row in rows]
+    with database.write(policy.name) as connection:
+        kept = lag.sample(connection, rows, now)
+    others = [row for row, keeps in zip(rows, kept, strict=True) if not keeps]
+    return [
+        *packer(others),
+        *(
+            batch._replace(headers=[lag.shifted(header, wait) for header in batch.headers])
+            for batch in packer([*compress(rows, kept)])
+        ),
+    ]
 
 
 def _with_tags(
@@ -150,6 +189,8 @@ def sample_row(loaded: LoadedPolicy) -> dict[str, Any]:
     scorers = loaded.scorers.values()
     scores = {scorer.named: 1 for scorer in scorers if isinstance(scorer, Provided)}
     tags = [tag for scorer in scorers for tag in scorer.tags]
-    tags += (tag for groups in loaded.groups.values() for tag in groups)
+    tags += (tag for groups in loaded.groups.values() for tag in groups if not is_topic(tag))
     row: dict[str, Any] = {"id": "r1", "side": "reference", "prompt": "Hi", "reply": "Hello"}
+    if loaded.policy.lag:
+        del row["side"]
     return row | {key: value for key, value in (("tags", tags[:1]), ("scores", scores)) if value}

@@ -41,10 +41,8 @@ def pack(
     for count, row in enumerate(rows, 1):
         stored = row if text else privacy.without_text(row)
         line = json.dumps([stored.prompt.to_json(), outcome_to_json(stored.outcome)])
-        variant = keyed_hash(row.variant(now), key)[:8]
-        names = keyed_hash(row.id, key), row.unit and keyed_hash(row.unit, key)
-        side, used_tags = SIDES.index(row.side), tuple(sorted(tags & set(row.prompt.tags)))
-        header = RowHeader(0, len(lines), side, row.at, now, *names, used_tags, len(line), variant)
+        used_tags = tuple(sorted(tags & set(row.prompt.tags)))
+        header = header_of(row, key, now)._replace(slot=len(lines), tags=used_tags, size=len(line))
         headers.append(header)
         lines.append(line)
         size += len(line)
@@ -52,6 +50,12 @@ def pack(
             body = packed("\n".join(lines).encode(), key, secret)
             yield RowBatch(headers, body, bool(secret))
             headers, lines, size = [], [], 0
+
+
+def header_of(row: PostedRow, key: bytes, now: float) -> RowHeader:
+    names = keyed_hash(row.id, key), row.unit and keyed_hash(row.unit, key)
+    variant = keyed_hash(row.variant(now), key)[:8]
+    return RowHeader(0, 0, SIDES.index(row.side), row.at, now, *names, (), 0, variant)
 
 
 def packed(data: bytes, key: bytes, secret: str | None) -> bytes:

@@ -210,6 +210,7 @@ def _posted(row: Row, sides: Sequence[Side], now: float, episodes: bool) -> Post
         unit = _name(row.values, "unit")
         if row.values.get("prompt") and row.values.get("messages"):
             raise InputError("has both prompt and messages; keep one")
+    is_shadow = "candidate" not in sides
     amends: Literal["perhaps", "surely"] | None = None
     if episodes and (outcomes := outcomes_in(row.others)):
         with row.naming_place():
@@ -218,7 +219,7 @@ def _posted(row: Row, sides: Sequence[Side], now: float, episodes: bool) -> Post
     if "scores" in row.values and row.values.keys() <= {"id", "side", "scores"}:
         amends = "surely" if row.others.get("amends") is True else "perhaps"
     request, answer = _request(row), None
-    if not request and len(sides) == 1 and "error" not in row.values:
+    if not request and is_shadow and "error" not in row.values:
         request_of(first_of(row.others, "request", "body"))  # It is unreadable, if it is there.
     if episodes and not amends:
         with row.naming_place():
@@ -231,10 +232,10 @@ def _posted(row: Row, sides: Sequence[Side], now: float, episodes: bool) -> Post
             sent = request.messages if request else []
         with row.naming_place():
             outcome = _outcome(row.values, request, answer)
-    if len(sides) == 1 and request and (obstacle := request.obstacle(ends_with_reply=bool(answer))):
+    if is_shadow and request and (obstacle := request.obstacle(ends_with_reply=bool(answer))):
         raise Unreadable(f"the request has {obstacle}, so the candidate cannot be asked")
     prompt = _prompt(row, name, request and replace(request, messages=sent))
-    is_asked = len(sides) == 1 and not (amends == "surely" or (amends and episodes))
+    is_asked = is_shadow and not (amends == "surely" or (amends and episodes))
     if is_asked and isinstance(outcome, Reply) and (prompt.textless or outcome.textless):
         raise row.error("needs `prompt` or `messages`, and a `reply`, since the candidate is asked")
     return PostedRow(name, side, at, prompt, outcome, unit, amends=amends)
@@ -284,6 +285,8 @@ def _name(values: Mapping[str, Any], key: str) -> str | None:
 
 
 def _side(value: Any, sides: Sequence[Side]) -> Side:
+    if "reference" not in sides:  # A single stream has no sides.
+        return sides[0]
     if value in sides or (value is None and len(sides) == 1):
         return value or sides[0]
     if len(sides) == 1:

@@ -83,7 +83,9 @@ class Feed(Stage):
 
     def post(self, posted):
         episodes = self.loaded.policy.traffic.rows == "episodes"
-        parsed = read_posted(lines(posted), self.loaded.policy.posted, self.now, episodes=episodes)
+        parsed = read_posted(
+            lines(posted), self.loaded.policy.sides_of_rows, self.now, episodes=episodes
+        )
         return tuple(take_in(self.database, self.loaded, parsed, self.now).to_json().values())
 
     def rounds(self, count=2):
@@ -101,7 +103,7 @@ class Feed(Stage):
         for at in sorted(batches):
             while self.now < at:
                 yield self.rounds(1)
-            parsed = read_posted(lines(batches[at]), self.loaded.policy.posted, at)
+            parsed = read_posted(lines(batches[at]), self.loaded.policy.sides_of_rows, at)
             take_in(self.database, self.loaded, parsed, at)
         yield self.rounds(1)
 

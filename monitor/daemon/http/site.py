@@ -286,7 +286,8 @@ class Site:
         if not (loaded := running.get(status.name)):
             return ""
         row = sample_row(loaded)
-        body = "\n".join(json.dumps(row | {"side": side}) for side in loaded.policy.posted)
+        sides = [{}] if loaded.policy.lag else [{"side": side} for side in loaded.policy.posted]
+        body = "\n".join(json.dumps(row | side) for side in sides)
         token = "SHIFTWATCH_TRAFFIC_TOKEN" if self._access.traffic_token else "SHIFTWATCH_TOKEN"
         url = f"{self._daemon.links.pages}/api/v1/policies/{status.name}/traffic"
         return f'curl {url} -H "Authorization: Bearer ${token}" --data-binary {shlex.quote(body)}'

@@ -181,7 +181,7 @@ async def post_traffic(
         with limiter.filling(loaded.name):
             data = open_body(body.data, body.encoding, MAX_REQUEST_BYTES).read()
             episodes = loaded.policy.traffic.rows == "episodes"
-            rows = read_posted(data, loaded.policy.posted, now, left_out, episodes=episodes)
+            rows = read_posted(data, loaded.policy.sides_of_rows, now, left_out, episodes=episodes)
             return take_in(daemon.database, loaded, rows, now)
 
     with limiter.refusing(loaded.name):

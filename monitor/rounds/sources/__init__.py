@@ -5,6 +5,7 @@ from monitor.endpoints.factory import ENDPOINTS
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.sources.base import Source
 from monitor.rounds.sources.history import HistorySource
+from monitor.rounds.sources.lagged import LaggedSource
 from monitor.rounds.sources.live import LiveSource
 from monitor.rounds.sources.past import PastSource
 from monitor.rounds.sources.recorded import RecordedSource
@@ -21,4 +22,4 @@ SOURCES: dict[str, type[Source]] = {
 
 
 def source_of(loaded: LoadedPolicy) -> Source:
-    return SOURCES[loaded.policy.reference.api](loaded)
+    return (LaggedSource if loaded.policy.lag else SOURCES[loaded.policy.reference.api])(loaded)

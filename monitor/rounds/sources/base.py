@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from monitor.config.document import Place
 from monitor.domain.incidents import Incident
-from monitor.domain.messages import Pair
+from monitor.domain.messages import SIDES, Pair
 from monitor.domain.status import AlertKind, Idle, PolicyStatus
 from monitor.domain.traffic import QueueChange, Selection
 from monitor.policy.costs import guessed_dollars
@@ -50,6 +50,7 @@ class Source(ABC):
         no_gate: Why a gate cannot use it, if a gate cannot.
         take_only_reads: Whether `take` runs without the write lock, as it must if it is slow.
         calls_per_pair: The calls that one pair costs, without those of judges.
+        versioned: The sides whose models' names are watched for a change.
         live: The sides that are called.
         paired: Whether each reply has a reference. Against a history, none has.
     """
@@ -60,6 +61,7 @@ class Source(ABC):
     no_gate: str | None = None
     take_only_reads = False
     calls_per_pair = 2
+    versioned: Sequence[str] = SIDES
 
     def __init__(self, loaded: LoadedPolicy) -> None:
         self.name, self.scorers, self.seed = loaded.name, loaded.scorers, loaded.seed

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -27,13 +28,15 @@ from monitor.rounds.scoring import Calls
 from monitor.rounds.sides import NOT_ASKED, Sides, admit, ask_pairs
 from monitor.rounds.sources.base import Source, Supply
 from monitor.scorers.provided import Provided
-from monitor.store import late_scores, outbox, queue
+from monitor.store import epochs, late_scores, outbox, queue, stretches
+from monitor.store import views as stored_views
 from monitor.store.database import Database
 from monitor.traffic import amending, matching, packing
 from monitor.traffic.blocks import Clock
 from monitor.traffic.choosing import Capacity, QueueSnapshot, choose
 from monitor.traffic.consuming import consume
 from monitor.traffic.intake import sample_row
+from monitor.traffic.lagging import Lag
 from monitor.traffic.matching import MatchedRows
 from monitor.traffic.spans.episodes import Episodes
 from monitor.traffic.turns import TurnCounter
@@ -46,6 +49,16 @@ SEALED = "the queued rows were sealed with another token"
 Rows = Mapping[RowHeader, tuple[Prompt, Outcome]]
 
 
+class Queued(NamedTuple):
+    """A round may choose among the `rows`. The `expired` ones go unused, and the `unread` ones are
+    not ready. `why` says what keeps pairs from coming, if that is known already."""
+
+    rows: list[RowHeader]
+    expired: list[RowHeader]
+    unread: int
+    why: str | None = None
+
+
 class TrafficSource(Source):
     no_gate = "a gate cannot wait for traffic; run the daemon, and ask its /verdict route"
     take_only_reads = True
@@ -54,6 +67,7 @@ class TrafficSource(Source):
         super().__init__(loaded)
         assert self._policy.mode
         self._mode, self.calls_per_pair = self._policy.mode, len(loaded.live)
+        self._lag = Lag(self._policy)
 
     def take(
         self, connection: sa.Connection, status: PolicyStatus, pairs: int, now: float
@@ -61,11 +75,7 @@ class TrafficSource(Source):
         stored, epoch = queue.read(connection, self.name), status.epoch
         assert stored
         clock = Clock(now, self._policy.traffic, stored.closed, stored.share)
-        headers = queue.headers_until(connection, self.name, clock.settled)
-        oldest, unread = now - self._policy.retention.age, stored.rows - len(headers)
-        expired = [row for row in headers if row.received < oldest or not self._takes(row)]
-        if expired:
-            headers = list(set(headers).difference(expired))
+        headers, expired, unread, gap = self._queued(connection, stored, clock)
         gone: Mapping[tuple[str, int], bool] = {}
         if self._mode == "mirrored":
             headers, gone = self._with_twins(connection, headers, clock, set(expired))
@@ -82,6 +92,7 @@ class TrafficSource(Source):
         unreadable = {row for match in matches for row in match.rows}
         unreadable -= {row for match in readable for row in match.rows}
         why = SEALED if matches and not readable else self._shortage(selection.why, stored, status)
+        why = gap if gap and not matches else why
         selection = replace(
             selection,
             pairs=[self._pair(match, rows, views) for match in readable],
@@ -93,6 +104,19 @@ class TrafficSource(Source):
         stream = selection.stream
         young = not (selection.pairs or selection.why) and stream and stream.young_at == now
         return Supply(idle="warming_up" if young else None, selection=selection)
+
+    def _queued(self, connection: sa.Connection, stored: queue.Queue, clock: Clock) -> Queued:
+        headers = queue.headers_until(connection, self.name, clock.settled)
+        oldest, unread = clock.now - self._policy.retention.age, stored.rows - len(headers)
+        expired = [row for row in headers if row.received < oldest or not self._takes(row)]
+        return Queued(
+            list(set(headers).difference(expired)) if expired else headers, expired, unread
+        )
+
+    def enrol(self, connection: sa.Connection) -> None:
+        """Discard the rows that were kept for another lag."""
+        if stretches.has_other(connection, self.name, self._lag.setting):
+            epochs.discard_traffic(connection, stored_views.status(connection, self.name))
 
     def before_plan(self, database: Database, now: float) -> None:
         amending.expire(database, self.name, now)

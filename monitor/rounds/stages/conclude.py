@@ -48,7 +48,7 @@ def conclude(
     calls = counts["spent/calls"] - plan.reserved.calls
     tokens = counts["spent/tokens"] - plan.reserved.tokens
     dollars = plan.status.dollars_of(counts) - plan.reserved.dollars
-    versions = _versions(plan, asked, now)
+    versions = _versions(source, plan, asked, now)
     shifts = [_with_versions(shift, versions) for shift in recalled.shifts]
     ended = [record.incident for record in recalled.refined if record.incident.ended_at]
     tainted = source.tainted_times(plan.status, ended)
@@ -77,12 +77,14 @@ def conclude(
     return redact(conclusion, privacy)
 
 
-def _versions(plan: Plan, asked: Asked, now: float) -> Versions:
+def _versions(source: Source, plan: Plan, asked: Asked, now: float) -> Versions:
     """Return the model names that servers have reported. Posted rows may span a whole day, and so
     are read in stretches, each with its time."""
     versions = plan.status.versions
     pairs = [pair for pair in asked.pairs if not pair.drawn_from]
     for index, side in enumerate(SIDES):
+        if side not in source.versioned:
+            continue
         if side in asked.calls:
             versions = versions.after(side, (outcome for _, outcome in asked.calls[side]), now)
         for first in range(0, len(pairs), _STRETCH_PAIRS) if side in asked.posted else ():
@@ -184,7 +186,11 @@ def _health(
     follow_up = max(plan.fresh, len(plan.claimed)) if plan.follow_up else 0
     losses = first_losses(asked.attempted)
     trial, sides = bool(plan.trial), {**asked.posted, **asked.calls}.items()
-    models = {side: [*filter(None, (model_of(one) for _, one in calls))] for side, calls in sides}
+    models = {
+        side: [*filter(None, (model_of(one) for _, one in calls))]
+        for side, calls in sides
+        if side in source.versioned
+    }
     return RoundHealth(
         empty, idle, trial, error, fault, missing, losses, follow_up, asked.unguarded, models
     )

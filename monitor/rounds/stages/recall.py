@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.domain import lifecycle
+from monitor.domain import lifecycle, mix
 from monitor.domain.behavior import BehaviorStatus
 from monitor.domain.episodes import MAX_SHOWN, is_episode, tool_uses
 from monitor.domain.groups import Alarm
@@ -124,5 +124,11 @@ def _new_shift(
         )
         record = replace(
             record, incident=replace(incident, tools=tuple(uses[:MAX_SHOWN]), tool_pairs=len(new))
+        )
+    if (traffic := plan.status.traffic) and traffic.lag:
+        pairs = [row.pair for row in rows[onset:] if behavior.unit == "pairs"]
+        tallies = mix.with_pairs({}, behavior.name, pairs) if traffic.mode == "canary" else None
+        record = replace(
+            record, incident=replace(record.incident, lag=traffic.lag, tallies=tallies)
         )
     return Shift(behavior, since, context, rows[onset:], examples, record)

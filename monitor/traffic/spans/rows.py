@@ -48,7 +48,7 @@ class SpanRows:
         earlier: TracedCalls | None,
     ) -> None:
         self._keys, self._episodes = keys_of(policy), policy.traffic.rows == "episodes"
-        self._sides, self._mode = policy.posted, policy.mode
+        self._sides, self._mode = policy.sides_of_rows, policy.mode
         self._reads_text, self._now = reads_text, now
         self.refused: dict[int, str] = {}
         self.warnings = Counter[str]()

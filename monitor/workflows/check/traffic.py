@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from monitor.config.endpoint import Generation, LiveSpec
 from monitor.domain.messages import Failure, Prompt
+from monitor.domain.times import duration
 from monitor.endpoints.factory import open_endpoint
 from monitor.policy.loaded import LoadedPolicy
 from monitor.rounds.scoring import load_scorers
@@ -30,6 +31,9 @@ def notes(loaded: LoadedPolicy) -> Iterator[str]:
                 "streamed. That hides truncated and filtered replies, so trace the Responses API "
                 "with OpenInference."
             )
+    if policy.lag:
+        fix = "To begin at once, `send` a log of that time."
+        yield f"Testing begins {duration(policy.lag)} after the first row. {fix}"
     if policy.mode == "shadow":
         yield "Shadowing sends your users' requests to the candidate."
     pairs = int(source.daily_pairs())

@@ -72,7 +72,10 @@ def fit(file: PolicyFile, recording: Recording, seed: int) -> Fitted:
 def _sides(file: PolicyFile, recording: Recording) -> dict[str, Any]:
     """Return the changes to a policy's sides. Raise InputError if the rows are of another kind."""
     policy, name = file.policy, file.document.path.name
-    if recording.kind == "stream" and policy.paired:
+    if policy.lag and (policy.live or recording.kind == "pairs"):
+        fix = "give one stream of rows, and a policy whose candidate is `{api: traffic}`"
+        raise InputError(f"{recording.path}: cannot be replayed with the lag of {name}; {fix}")
+    if recording.kind == "stream" and policy.paired and not policy.lag:
         fix = "give both sides' replies, or a policy with `reference: {api: history}`"
         raise InputError(
             f"{recording.path}: has one side's replies, and {name} compares two; {fix}"
