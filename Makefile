@@ -9,7 +9,7 @@ PACKAGES := site.getsitepackages()[0]
 DATA ?= ../shared/data
 BENCHMARKS ?= detection paper_gap guarantee tolerance ablation peers cost text quantization streaming endless round_cpu gate logs incidents relapses sizes pages vendor watch watch_llama episodes power groups_cost sharing \
 	losses outage faults memory identify explain slices diff \
-	fleet overload cluster batching fleet_alpha mutations equivalence scorers compare traffic flood posts exports samples isolation
+	candidates lag fleet overload cluster batching fleet_alpha mutations equivalence scorers compare traffic flood posts exports samples isolation
 
 .PHONY: install demo test test-real test-shuffled test-cluster test-litellm test-agents lint format log-fixtures run-fixtures bench
 

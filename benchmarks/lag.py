@@ -39,8 +39,8 @@ def t_test(posted):
 
 
 def run(live, change, seed, users):
-    """Return the incident a day after its alert, the hours to that, and the t-test's verdict."""
-    days, onset = (7, 0) if change else (28, None)
+    """Return the first incident as it fired, the hours to that, and the t-test's verdict."""
+    days = 7 if change else 28
     log = streams.stream(-7, 0, seed, users)
     posted = streams.stream(0, days, seed, users, **change)
     behaviors = [FINE | {"by": "tag", "groups": [*streams.WORDS], "group_epsilon": 0.03}]
@@ -50,13 +50,8 @@ def run(live, change, seed, users):
         path = traffic_policy(Path(name), "shadow" if live else "canary", behaviors, **keys)
         feed = Feed(database, load_policy(path), streams.model(change.get("falls")))
         streams.send_log(feed, log)
-        hours = None
-        for status in feed.live(posted, 600.0):
-            if status.incidents:
-                hours = hours or (feed.now - MIDNIGHT) / HOUR
-                if onset is None or feed.now > MIDNIGHT + (hours + 24) * HOUR:
-                    break
-        return next(iter(status.incidents), None), hours, t_test(log + posted)
+        incident = streams.first_incident(feed, posted)
+        return incident, incident and (feed.now - MIDNIGHT) / HOUR, t_test(log + posted)
 
 
 def main():

@@ -55,9 +55,11 @@ class Mix(NamedTuple):
 
     @classmethod
     def of(cls, tallies: Tallies) -> "Mix | None":
-        """Return the description by tag or by topic, whichever explains more."""
+        """Return the description by tag, unless that by topic explains clearly more."""
         mixes = filter(None, (_described(*both) for both in tallies.items()))
-        return max(mixes, key=lambda mix: (mix.changed, round(mix.explains, 1)), default=None)
+        return max(
+            mixes, key=lambda mix: (mix.changed, mix.explains + (mix.by == "tag") / 5), default=None
+        )
 
     def __str__(self) -> str:
         if not self.changed:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
+import sqlalchemy as sa
 from rapidfuzz import fuzz, process
 
 from monitor.config.policy import Policy
@@ -83,13 +84,9 @@ def take_in(
     rows = with_topics(database, loaded, stored.key, rows) if policy.topic_count else rows
     packer = partial(pack, key=stored.key, secret=secret, tags=wanted, now=now)
     packer = partial(packer, text=bool(sealed or not private))
-    batches = (
-        _lagged(database, policy, stored.key, rows, packer, now) if policy.lag else [*packer(rows)]
-    )
+    batches = [] if policy.lag else [*packer(rows)]
     wanted = {tag for tag in wanted if not is_topic(tag)}
-    headers = [header for batch in batches for header in batch.headers]
     stream = None if policy.mode == "mirrored" else stored.stream
-    settled_at = delays.first_settled(stream, Clock(now, policy.traffic), headers)
     tags = Counter(
         (row.side, tag)
         for row in (rows if wanted else ())
@@ -100,6 +97,8 @@ def take_in(
     def updated(intake: Intake) -> Intake:
         intake = _with_tags(intake, wanted, tags, now)
         if not stored.rows or intake.settled_at < now:
+            headers = [header for batch in batches for header in batch.headers]
+            settled_at = delays.first_settled(stream, Clock(now, policy.traffic), headers)
             intake = intake._replace(settled_at=settled_at)
         if intake.refused_at < now - FORGET_SECONDS:
             intake = intake._replace(refused=0, refusal="")
@@ -108,6 +107,8 @@ def take_in(
     # A retried export of spans would fill the queue with its first parts, and never get further.
     again = not (rows and rows[0].trace)
     with database.write(name) as connection:
+        if policy.lag:  # Rows that a full queue refuses must not count as kept.
+            batches = _lagged(connection, policy, stored.key, rows, packer, now)
         counts = queue.add(connection, name, batches, policy.queue_limit, again=again)
         amended = amending.amend(connection, policy, scores, now)
         counts.update({f"traffic_scores/{fate}": count for fate, count in amended.items()})
@@ -118,7 +119,7 @@ def take_in(
 
 
 def _lagged(
-    database: Database,
+    connection: sa.Connection,
     policy: Policy,
     key: bytes,
     rows: Sequence[PostedRow],
@@ -128,8 +129,7 @@ def _lagged(
     """Return the batches of one stream. Those of kept rows hold no others, since they stay long."""
     lag, wait = Lag(policy), Clock(now, policy.traffic).longest_wait
     rows = [lag.with_side(row, key) for row in rows]
-    with database.write(policy.name) as connection:
-        kept = lag.sample(connection, rows, now)
+    kept = lag.sample(connection, rows, now)
     others = [row for row, keeps in zip(rows, kept, strict=True) if not keeps]
     return [
         *packer(others),

@@ -18,7 +18,7 @@ class Purse:
         if not any(token_prices(spec) for loaded in policies for spec in loaded.endpoints):
             fix = "give the endpoints a `price`, such as {input: 1, output: 4}"
             raise InputError(f"--max-dollars has no price to go by; {fix}")
-        self._dollars = dollars
+        self._dollars, self._count = dollars, len(policies)
         self._spent, self._aside, self._per_pair = (dict[str, float]() for _ in range(3))
 
     def settle(self, status: PolicyStatus) -> None:
@@ -36,8 +36,8 @@ class Purse:
             # Another candidate may have been paying for the reference so far.
             others = (price for other, price in self._per_pair.items() if other != name)
             price = max(self._per_pair[name] + max(others, default=0.0), 1e-12)
-            # Half is held back, since replies vary in length.
-            free = (left - sum(self._aside.values())) / price
+            # Half is held back, since replies vary in length, and so is each first pair to come.
+            free = (left - sum(self._aside.values())) / price - self._count + len(self._per_pair)
             if (allowed := min(pairs, int(max(free / 2, free >= 1)))) > 0:
                 self._aside[name] = allowed * price
                 return allowed
