@@ -18,6 +18,9 @@ def check(
     ] = False,
     as_json: Json = False,
     state: State = DEFAULT_STATE,
+    forecast: Annotated[
+        bool, Option(help="With --probe, ask the reference enough to forecast a gate's cost.")
+    ] = True,
     max_pairs: Annotated[
         int, Option(min=1, help="With --probe, warn if a gate needs more pairs than this.")
     ] = 2000,
@@ -28,7 +31,7 @@ def check(
 
     reports = []
     for _, policies in groupby(load_policies(paths), lambda loaded: loaded.document.path):
-        reports += (of_file := check_file([*policies], probe, state, max_pairs))
+        reports += (of_file := check_file([*policies], probe, state, max_pairs * forecast))
         for number, report in enumerate(() if as_json else of_file):
             # What all candidates have in common is shown once.
             _show(report | ({"groups": {}, "power": {}, "notes": []} if number else {}))

@@ -17,13 +17,13 @@ import pytest
 import yaml
 
 from monitor.datasets.prompts import load_prompts
-from monitor.policy.loaded import load_policy
+from monitor.policy.loaded import load_policies, load_policy
 from tests import ROOT
 from tests.support import completion, play
 
 POLICIES = ROOT / "policies"
-POSTED = ("canary", "shadow", "agent")
-NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter", *POSTED})
+POSTED = ("canary", "shadow", "agent", "last-week")
+NAMES = sorted({path.stem for path in POLICIES.glob("*.yaml")} - {"starter", "candidates", *POSTED})
 SETS = {name: name for name in NAMES} | {"streaming": "structured"}
 WORDS = ["apple", "river", "seven", "blue", "maple", "otter"]
 
@@ -250,6 +250,17 @@ def test_an_incident_fires_its_behaviors(plant, name, incident, wanted):
     assert wanted <= plant(name, incident, wanted)
 
 
+def test_candidates_passes_a_healthy_host_and_fails_a_broken_one(cli, server, tmp_path):
+    policy = yaml.safe_load((POLICIES / "candidates.yaml").read_text())
+    reference, healthy_host, broken = (Model("structured", seed) for seed in range(3))
+    broken.incident = wrong_arguments
+    hosts = {"host-a": server(healthy_host).endpoint(), "host-b": server(broken).endpoint()}
+    keys = {"reference": server(reference).endpoint(), "candidates": hosts, "seed": 0}
+    (path := tmp_path / "candidates.yaml").write_text(yaml.safe_dump(policy | keys))
+    found = cli("gate", path, "--max-pairs", 2000, "--json", status=1).json["candidates"]
+    assert [found[name]["verdict"] for name in hosts] == ["pass", "shift"]
+
+
 @pytest.mark.models
 def test_rudeness_fires_toxicity(plant):
     # The default toxicity model cannot be downloaded where the tests run, so a sentiment
@@ -263,7 +274,7 @@ def test_rudeness_fires_toxicity(plant):
 
 def test_every_policy_watches_failed_requests():
     for path in POLICIES.glob("*.yaml"):
-        assert "failed" in load_policy(path).scorers, path
+        assert all("failed" in loaded.scorers for loaded in load_policies([path])), path
 
 
 def test_every_policy_has_an_incident():

@@ -204,6 +204,9 @@ def test_check_says_the_cost_in_words(cli, server, tmp_path):
     host = server(lambda body: str(len(asked(body))))
     shown = cli("check", write_policy(tmp_path, host, host), "--probe", status=0).out
     assert "likely to pass a candidate that is unchanged, after about" in " ".join(shown.split())
+    host.requests.clear()
+    assert "gate" not in cli("check", tmp_path / "bot.yaml", "--probe", "--no-forecast").out
+    assert len(host.requests) < 30
 
 
 def test_compare_takes_several_runs(cli, tmp_path):

@@ -19,12 +19,13 @@ from monitor.workflows.check.preflight import SideProbe
 def check_file(
     policies: Sequence[LoadedPolicy], probe: bool, state: str, max_pairs: int
 ) -> list[dict[str, Any]]:
-    """Check a file's policy, or that of each of its candidates. They have one `gate` together."""
+    """Check a file's policy, or that of each of its candidates. They have one `gate` together,
+    unless `max_pairs` is 0."""
     probing = traffic.probe if policies[0].policy.mode else preflight.probe
     probes = [asyncio.run(probing(loaded)) if probe else {} for loaded in policies]
     reports = [_report(*both, state) for both in zip(policies, probes, strict=True)]
     gate = None
-    if probe and all(report["ok"] for report in reports):
+    if probe and max_pairs and all(report["ok"] for report in reports):
         gate = asyncio.run(forecast(policies, probes))
     if gate and not (gate.to_pass and gate.to_pass.pairs <= max_pairs):
         needed = f"about {gate.to_pass.pairs:,}" if gate.to_pass else f"over {LONGEST:,}"
