@@ -35,8 +35,11 @@ def check(
         for number, report in enumerate(() if as_json else of_file):
             # What all candidates have in common is shown once.
             _show(report | ({"groups": {}, "power": {}, "notes": []} if number else {}))
+        daily = [report["dollars_per_day"] for report in of_file]
+        if not as_json and None not in daily and len(of_file) + len(of_file[0]["probe"]) > 2:
+            say(f"  In all, about {dollars(sum(daily))} a day.")
         if not as_json and of_file[0]["gate"]:
-            _show_gate(of_file[0]["gate"], len(of_file))
+            _show_gate(of_file[0]["gate"], sum(report["ok"] for report in of_file))
     ok = all(report["ok"] for report in reports)
     if as_json:
         emit({"ok": ok, "policies": reports})
@@ -69,8 +72,6 @@ def _show(report: dict[str, Any]) -> None:
         say(f"  warning: {warning}", "yellow")
     for side, probe in report["probe"].items():
         _show_probe(side, probe)
-    if report["dollars_per_day"] is not None and len(report["probe"]) > 1:
-        say(f"  In all, about {dollars(report['dollars_per_day'])} a day.")
 
 
 def _show_gate(gate: dict[str, Any], candidates: int) -> None:

@@ -209,6 +209,13 @@ def test_check_says_the_cost_in_words(cli, server, tmp_path):
     assert len(host.requests) < 30
 
 
+def test_check_shows_the_reference_once_and_forecasts_for_those_that_answer(cli, server, tmp_path):
+    host = server(lambda _: "4").endpoint()
+    path = family(tmp_path, host, {"a": host, "b": host, "down": dead_endpoint()})
+    shown = " ".join(cli("check", path, "--probe", status=4).out.split())
+    assert shown.count("reference, sample 1") == 1 and "pass all 2 candidates" in shown
+
+
 def test_compare_takes_several_runs(cli, tmp_path):
     runs = {"old": [1] * 400, "worse": [0] * 60 + [1] * 340, "same": [1] * 400}
     for name, scores in runs.items():

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict
+from itertools import compress
 from typing import Any
 
 from monitor.domain.errors import InputError, WorkError
@@ -23,10 +24,13 @@ def check_file(
     unless `max_pairs` is 0."""
     probing = traffic.probe if policies[0].policy.mode else preflight.probe
     probes = [asyncio.run(probing(loaded)) if probe else {} for loaded in policies]
-    reports = [_report(*both, state) for both in zip(policies, probes, strict=True)]
-    gate = None
-    if probe and max_pairs and all(report["ok"] for report in reports):
-        gate = asyncio.run(forecast(policies, probes))
+    reports = [
+        _report(loaded, found, state, shares=loaded is not policies[0])
+        for loaded, found in zip(policies, probes, strict=True)
+    ]
+    gate, working = None, [report["ok"] for report in reports]
+    if probe and max_pairs and any(working):
+        gate = asyncio.run(forecast([*compress(policies, working)], [*compress(probes, working)]))
     if gate and not (gate.to_pass and gate.to_pass.pairs <= max_pairs):
         needed = f"about {gate.to_pass.pairs:,}" if gate.to_pass else f"over {LONGEST:,}"
         reports[-1]["warnings"].append(
@@ -36,9 +40,14 @@ def check_file(
     return [report | {"gate": gate and asdict(gate)} for report in reports]
 
 
-def _report(loaded: LoadedPolicy, probes: Mapping[str, SideProbe], state: str) -> dict[str, Any]:
+def _report(
+    loaded: LoadedPolicy, probes: Mapping[str, SideProbe], state: str, *, shares: bool
+) -> dict[str, Any]:
+    """Report on one policy. If it `shares` its reference, another's report has that side."""
     policy = loaded.policy
     seen = {side: result.samples for side, result in probes.items() if not result.error}
+    if shares and "reference" in seen:
+        probes = {side: result for side, result in probes.items() if side != "reference"}
     edit, left, warm, state_warnings = _against_state(loaded, state)
     banked, notes = _banked(loaded, left)
     notes += traffic.notes(loaded) if policy.mode else ()
