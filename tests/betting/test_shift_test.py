@@ -22,6 +22,7 @@ def stream(pairs, shift=0.0, seed=0):
 def test_exports():
     errors = {"InputError", "ShiftwatchError", "WorkError"}
     types = {"Comparison", "Evidence", "GateVerdict", "Prompt", "Reply", "Scorer", "ToolCall"}
+    types |= {"CandidateVerdicts", "Comparisons"}
     entries = {"Sender", "ShiftTest", "compare", "gate", "gate_async"}
     assert set(monitor.__all__) == {*entries, *types, *errors}
     assert [getattr(monitor, name).__name__ for name in monitor.__all__] == monitor.__all__

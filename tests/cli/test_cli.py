@@ -157,7 +157,6 @@ def test_probe_notices_the_wrong_name_for_the_token_limit(cli, server, tmp_path,
 @pytest.mark.parametrize(
     "command",
     [
-        "compare runs.csv --candidate a --candidate b",
         "compare runs.csv --reference=a --reference b",
         "compare a.csv b.csv --metric f1 --epsilon 0.1 --metric acc",
         "compare a.csv b.csv --column candidate=a --column candidate=b",

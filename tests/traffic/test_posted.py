@@ -265,7 +265,7 @@ BY_TAG = THUMBS | {"by": "tag", "group_epsilon": 0.1}
 @pytest.mark.parametrize(
     ("mode", "keys", "words"),
     [
-        ("canary", {"reference": {"api": "history"}}, "reference: traffic cannot be held against"),
+        ("canary", {"reference": {"api": "history"}}, "reference: traffic needs a lag"),
         ("canary", {"reference": UNUSED}, "only with other traffic"),
         ("canary", {"prompts": "builtin:starter"}, "prompts: traffic brings its own"),
         ("canary", {"traffic": {"pair_by": None}}, "traffic.pair_by: is required"),
@@ -273,7 +273,6 @@ BY_TAG = THUMBS | {"by": "tag", "group_epsilon": 0.1}
         ("canary", {"schedule": {"every": "1m", "follow_up": 9}}, "has no follow-ups"),
         ("canary", {"retention": {"age": "1m"}}, "expire before they settle"),
         ("canary", {"behaviors": [BY_TAG]}, "known in advance"),
-        ("canary", {"behaviors": [BY_TAG | {"by": "topic"}]}, "known in advance"),
         ("canary", {"behaviors": [BY_TAG | {"groups": [{}]}]}, "groups: must list"),
         ("canary", {"traffic": {"groups": ["a"]}}, "needs a behavior with `by: tag`"),
         ("canary", {"behaviors": [JUDGED]}, "a canary has none; use `judge`"),

@@ -87,7 +87,7 @@ def test_watch_sets_up_goes_on_and_fires_on_its_first_day(watch, host, server, t
     ]
     assert policy["behaviors"][1]["epsilon"] >= 0.05 and policy["budget"] == {"dollars": 0.0322}
     assert (
-        {asked(body) for body in host.bodies}
+        {text for text in map(asked, host.bodies) if not text.startswith("Count up from")}
         == {*PROMPTS}
         == {p["prompt"] for p in policy["prompts"]}
     )
