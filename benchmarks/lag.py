@@ -13,7 +13,7 @@ from pathlib import Path
 
 from scipy.stats import ttest_ind
 
-from benchmarks.common import Table, arguments
+from benchmarks.common import Table, arguments, parallel
 from monitor.policy.loaded import load_policy
 from monitor.store.database import Database
 from tests.support import streams
@@ -26,6 +26,7 @@ CASES = {
     "nothing changes": {},
     "one topic falls by ten points": {"falls": {"shipping": 0.1}},
     "only the mix changes": {"more_coding": 3.0},
+    "both of those": {"falls": {"shipping": 0.1}, "more_coding": 3.0},
 }
 
 
@@ -66,7 +67,7 @@ def main():
                 continue
             count, users = (options.runs, 200) if change else (options.months, 30)
             incidents, hours, tests = zip(
-                *(run(live, change, seed, users) for seed in range(count)), strict=True
+                *parallel(run, [(live, change, seed, users) for seed in range(count)]), strict=True
             )
             found = [one for one in hours if one]
             mixes = Counter(

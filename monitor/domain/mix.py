@@ -16,9 +16,10 @@ from monitor.domain.traffic import is_topic
 MAX_PAIRS, _MAX_KINDS = 3000, 64
 _CLEAR = 2.6
 """A mix has clearly changed if that shows by so many standard errors."""
-_OTHER = "other"
+_LUCK, _OTHER = 2.0, "other"
 Tallies = Mapping[str, Mapping[str, Sequence[float]]]
-"""By "tag" and "topic", each kind has each side's count of rows, and then their sums of scores."""
+"""By "tag" and "topic", each kind has each side's count of rows, then their sums of scores, and
+then one sum of all squared scores."""
 
 
 def with_pairs(tallies: Tallies, behavior: str, pairs: Iterable[Pair]) -> Tallies:
@@ -33,8 +34,9 @@ def with_pairs(tallies: Tallies, behavior: str, pairs: Iterable[Pair]) -> Tallie
                 tags = sorted(tag for tag in prompt.tags if is_topic(tag) == (by == "topic"))
                 name = one_line(", ".join(tags), 60) or f"no {by}"
                 name = name if name in kinds or len(kinds) < _MAX_KINDS else _OTHER
-                row = kinds.setdefault(name, [0.0] * 4)
+                row = kinds.setdefault(name, [0.0] * 5)
                 row[side], row[2 + side] = row[side] + 1, row[2 + side] + (score or 0.0)
+                row[4] += (score or 0.0) ** 2
     return new
 
 
@@ -76,15 +78,18 @@ def _described(by: str, kinds: Mapping[str, Sequence[float]]) -> Mix | None:
     kinds = {name: row for name, row in kinds.items() if name != "no topic"}
     if len(kinds) < 2:
         return None
-    old, new, old_sum, new_sum = map(sum, zip(*kinds.values(), strict=True))
+    old, new, old_sum, new_sum, squares = map(sum, zip(*kinds.values(), strict=True))
     if not (old and new):
         return None
     chi = sum((a * new - b * old) ** 2 / (a + b) for a, b, *_ in kinds.values()) / (old * new)
     spread = 2 / (9 * (freedom := len(kinds) - 1))  # This is Wilson and Hilferty's approximation.
     changed = ((chi / freedom) ** (1 / 3) - 1 + spread) / math.sqrt(spread) > _CLEAR
     usual = old_sum / old
-    expected = sum(b * (total / a if a else usual) for a, b, total, _ in kinds.values()) / new
-    whole = new_sum / new - usual
+    expected = sum(b * (total / a if a else usual) for a, b, total, *_ in kinds.values()) / new
+    between = sum((x + y) ** 2 / (a + b) for a, b, x, y, _ in kinds.values())
+    rest, noise = new_sum / new - expected, (squares - between) / (old * new)
+    # An alert tends to come when luck has added to a shift, so the rest is cleared of its noise.
+    whole = expected - usual + (rest and rest * max(1 - _LUCK * noise / rest**2, 0.0))
     explains = min(max((expected - usual) / whole, 0.0), 1.0) if whole and changed else 0.0
     kind = max(kinds, key=lambda name: kinds[name][1] / new - kinds[name][0] / old)
     shares = kinds[kind][0] / old, kinds[kind][1] / new

@@ -109,8 +109,16 @@ def _lies_in(
     if incident.group is not None or behavior.unit == "rounds":
         return ()
     way, changes = -1 if incident.moved == "down" else 1, []
+    # In a canary the requests differ, and a tag whose requests are harder has not changed for that.
+    references = defaultdict(list)
     for pair in (row.pair for row in since):
+        if (x := pair.scores[behavior.name][0]) is not None:
+            references[pair.prompts[0].tags].append(x)
+    for place, pair in enumerate(row.pair for row in since):
         x, y = pair.scores[behavior.name]
+        if pair.prompts[0].tags != pair.prompts[1].tags:
+            alike = references[pair.prompts[1].tags]
+            x = alike[place % len(alike)] if alike else x
         usual = incident.estimate.reference if behavior.history and incident.estimate else None
         if y is not None and (x is not None or usual is not None):
             gap = y - (usual or 0.0 if x is None else x)

@@ -155,6 +155,7 @@ def first_mix(feed, **change):
 def test_the_mix_explains_a_change_in_what_users_ask(lagged, database, by):
     incident = first_mix(lagged(behaviors=[FINE], lag="7d"), more_coding=15, tagged=by == "tag")
     assert (incident.mix.by, incident.mix.changed) == (by, True) and incident.mix.explains >= 0.7
+    assert not incident.lies_in
     with Viewer(database) as viewer:
         assert "The mix explains most" in viewer.words("/policies/bot/incidents/1")
         assert viewer.policy()["open_incidents"][0]["mix"]["by"] == by
@@ -162,7 +163,7 @@ def test_the_mix_explains_a_change_in_what_users_ask(lagged, database, by):
 
 def test_the_mix_does_not_explain_a_fall_within_a_topic(lagged):
     incident = first_mix(lagged(behaviors=[FINE], lag="7d"), falls={"shipping": 0.7})
-    assert incident.mix.explains < 0.25
+    assert incident.mix.explains < 0.25 and incident.lies_in == ("shipping",)
 
 
 @pytest.mark.parametrize("private", [False, True])
