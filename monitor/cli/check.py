@@ -50,6 +50,7 @@ def _show(report: dict[str, Any]) -> None:
     verdict = "ok" if report["ok"] else "FAILED"
     behaviors = ", ".join(report["behaviors"])
     inputs = f"{report['traffic']} traffic" if report["traffic"] else f"{report['prompts']} prompts"
+    inputs = "one stream of traffic" if report["lag"] else inputs
     say(f"{report['path']}: {verdict} ({report['name']}; {inputs}; {behaviors})")
     for name, sizes in report["groups"].items():
         groups = [one_line(group, 40) + f" ({size})" * bool(size) for group, size in sizes.items()]

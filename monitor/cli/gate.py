@@ -41,15 +41,18 @@ def gate(
     def decided(name: str, verdict: GateVerdict) -> None:
         say(f"{name}: {verdict.verdict} after {verdict.pairs:,} pairs", console=err)
 
+    def show(verdict: GateVerdict | CandidateVerdicts) -> None:
+        if as_json:
+            emit(verdict.to_json())
+        elif isinstance(verdict, CandidateVerdicts):
+            show_candidates(verdict.table())
+        else:
+            say(verdict.to_markdown())
+
     files = out, report, markdown
     options = GateOptions(max_pairs, min_pairs, clear_groups, state, *files, max_dollars)
     policies = load_all(read_document(policy))
     with progress("pairs", max_pairs * len(policies)) as advance:
-        verdict = asyncio.run(run(policies, options, advance, decided))
-    if as_json:
-        emit(verdict.to_json())
-    elif isinstance(verdict, CandidateVerdicts):
-        show_candidates(verdict.table())
-    else:
-        say(verdict.to_markdown())
+        verdict = asyncio.run(run(policies, options, advance, decided, show))
+    show(verdict)
     raise typer.Exit(EXIT_STATUS[verdict.verdict])

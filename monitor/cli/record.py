@@ -48,6 +48,11 @@ def record(
 
     loaded = load_with_keys(policy, any_candidate=True)
     if (side := _side_to_ask(policy, loaded.policy, side)) == "candidate" and loaded.family:
+        if "reference" not in loaded.live and "#" not in policy.name:
+            raise InputError(
+                f"{policy}: the reference is not a live endpoint; make it one while you record. "
+                f"Or, to compare all candidates with one of them, record {policy.name}#NAME"
+            )
         loaded = load_with_keys(policy)
     with closing(Database(state)) as database, progress("replies", pairs) as advance:
         size = asyncio.run(record.record(database, loaded, side, pairs, advance, replace=replace))

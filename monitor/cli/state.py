@@ -35,8 +35,13 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show each policy's state. Exits with 1 if one has shifted."""
+    from monitor.store import views
+
     with open_state(state) as database:
-        show_status(database, [name] if name else None, as_json=as_json)
+        with database.read() as connection:
+            known = views.names(connection)
+        candidates = [one for one in known if name not in known and one.startswith(f"{name}.")]
+        show_status(database, candidates or [name] if name else None, as_json=as_json)
 
 
 def show_status(

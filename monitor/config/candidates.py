@@ -27,6 +27,9 @@ def documents_in(document: Document) -> list[Document]:
     if not (isinstance(data := document.data, dict) and "candidates" in data):
         if document.candidate:
             raise document.error((), f"has no `candidates`; leave out #{document.candidate}")
+        one = data.get("candidate") if isinstance(data, dict) else None
+        if one and isinstance(one, dict) and all(isinstance(keys, dict) for keys in one.values()):
+            raise document.error(("candidate",), "has no `api`; for several, write `candidates`")
         return [document]
     if "candidate" in data:
         raise document.error(("candidate",), "is beside `candidates`; move it there, under a name")

@@ -297,6 +297,8 @@ class Policy(Spec):
 
     @model_validator(mode="after")
     def _check_traffic(self) -> Self:
+        if getattr(self.candidate, "lag", None):
+            raise KeyProblem("belongs to the reference; move it there", "candidate", "lag")
         if self.lag:
             self._check_lag()
         elif (len(self.posted) == 2) != bool(self.traffic.pair_by):
@@ -305,8 +307,6 @@ class Policy(Spec):
                 problem = "is required; use `id` if both sides get each request, or else `time`"
                 problem += ". For a single stream, give the reference a `lag`"
             raise KeyProblem(problem, "traffic", "pair_by")
-        if getattr(self.candidate, "lag", None):
-            raise KeyProblem("belongs to the reference; move it there", "candidate", "lag")
         if self.mode and self.retention.age <= self.traffic.settle:
             raise KeyProblem("lets rows expire before they settle; raise it", "retention", "age")
         if self.mode and self.schedule.follow_up:
@@ -331,6 +331,9 @@ class Policy(Spec):
         if self.mode == "canary" and self.traffic.otlp and self.traffic.otlp.side_attribute:
             problem = "names a side, and a single stream has none; choose its calls with `where`"
             raise KeyProblem(problem, "traffic", "otlp")
+        if self.lag < self.traffic.block:
+            problem = f"is {self.lag:g} seconds, and so shorter than `traffic.block`"
+            raise KeyProblem(f"{problem}; give it a unit, as in 7d", "reference", "lag")
         if self.lag + self.traffic.settle > self.retention.age:
             fix = f"shorten it, or write `retention: {{age: {int(self.lag // 86400) + 2}d}}`"
             raise KeyProblem(f"outlasts `retention.age`; {fix}", "reference", "lag")
@@ -379,7 +382,7 @@ class Policy(Spec):
     def topic_count(self) -> int:
         """Return into how many topics traffic is sorted. With a lag, they describe its mix."""
         wanted = [behavior.topics or 0 for behavior in self.behaviors if behavior.by == "topic"]
-        if not (self.mode and (wanted or (self.lag and self.mode == "canary"))):
+        if not (self.mode and (wanted or (self.lag and self.privacy.text_in_store))):
             return 0
         return max(wanted, default=0) or TRAFFIC_TOPICS
 

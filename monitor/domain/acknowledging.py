@@ -51,5 +51,9 @@ def restart_warnings(status: PolicyStatus, reference: str) -> list[str]:
         queued = status.traffic.total("queued") if status.traffic else 0
         rows = f" and {queued:,} queued rows" * bool(queued)
         notes.append(f"It discards the evidence of {status.epoch.pairs:,} pairs{rows}.")
-        return [*notes, "If the two sides still differ, the shift is found again and pages again."]
+        if not (status.traffic and status.traffic.lag):
+            return [
+                *notes,
+                "If the two sides still differ, the shift is found again and pages again.",
+            ]
     return [*notes, "The model as it is now becomes the standard, even if it is broken."]

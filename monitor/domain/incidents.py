@@ -1,7 +1,7 @@
 """An incident is the stored record of one shift alert. Alerts, pages and reports all read it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -93,6 +93,7 @@ class Incident:
         untestable: Why no recovery can be shown, if none can.
         lag: For one stream of traffic, the age of its references. Unless their requests are sent
             again, it has the `tallies` of its mix.
+        calm_references: The count and the sum of the references' scores from `calm_from` on.
     """
 
     policy: str
@@ -140,6 +141,7 @@ class Incident:
     of_mean: bool = False
     lag: float = 0.0
     tallies: Tallies | None = None
+    calm_references: Sequence[float] = (0, 0.0)
 
     @property
     def state(self) -> IncidentState:
@@ -179,6 +181,19 @@ class Incident:
     @property
     def mix(self) -> Mix | None:
         return Mix.of(self.tallies) if self.tallies else None
+
+    def reached_references(self, newest: Sequence[float] = ()) -> bool:
+        """Return whether the sides agree only because the references have changed as well.
+
+        With a lag, a shift that was there when testing began may have begun at any time in the lag
+        before. No test has seen those rows, and they are the references that come next.
+        """
+        if not (self.lag and self.from_start):
+            return False
+        if not (estimate := self.estimate):
+            return True
+        count, total = self.calm_references[0] + len(newest), self.calm_references[1] + sum(newest)
+        return abs(total - count * estimate.candidate) <= abs(total - count * estimate.reference)
 
     @property
     def path(self) -> str:

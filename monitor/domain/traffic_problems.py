@@ -27,6 +27,7 @@ ONLY_OLD = (
 )
 ONLY_UNUSED = "only unused rows have come again, and they still have no partner"
 NONE_KEPT = "no rows were kept from one lag ago; to fill the gap, send a log of that time"
+THIN_STREAM = "a block of time has too few rows for a pair; raise traffic.block"
 SOURCE = re.compile("^(reference|candidate|judge|both sides): ")
 """An error begins this way if it says whose it is."""
 _BEFORE, _WAITING = "; before that, ", " waiting"
@@ -178,8 +179,8 @@ def reason_after(why: str | None, before: str | None) -> str | None:
     return why + _BEFORE + SOURCE.sub(r"\1 ", before)
 
 
-def tainted(incident: int) -> str:
-    fix = "if the model as it is now is fine, accept it"
+def tainted(incident: int, *, is_open: bool) -> str:
+    fix = "if the model as it is now is fine, accept it" if is_open else "testing resumes by itself"
     return f"the rows of one lag ago are from incident {incident}, and so are no reference; {fix}"
 
 

@@ -77,6 +77,12 @@ class LoadedPolicy:
     def reads_text(self) -> bool:
         return any(scorer.reads_text or scorer.of_episodes for scorer in self.scorers.values())
 
+    @property
+    def wanted_tags(self) -> set[str]:
+        """Return the tags by which some behavior chooses or groups its rows."""
+        chosen = {tag for scorer in self.scorers.values() for tag in scorer.tags}
+        return chosen.union(*self.groups.values())
+
     def generation(self, side: Side) -> Generation:
         """Return the settings with which a live side is asked."""
         generation = self.policy.generation.with_overrides(self.live[side].generation)

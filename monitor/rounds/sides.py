@@ -90,28 +90,32 @@ async def ask_pairs(
     outcomes: list[list[Outcome]] = [[NOT_ASKED, NOT_ASKED] for _ in prompts]
     turns = enumerate(rng.choice([-1, 1], size=len(prompts)))
 
-    async def ask(index: int, side: int) -> None:
+    async def ask(index: int, side: int, endpoint: Endpoint) -> None:
         def record(outcome: Outcome | None) -> None:
             outcomes[index][side] = outcome or _CUT_OFF
 
         record(None)
         on_interim.set(record)
         try:
-            outcome = await live[side].ask(prompts[index])
+            outcome = await endpoint.ask(prompts[index])
         except Exception as error:  # The message may hold a key, so only the type is kept.
             outcome = Failure("lost", "internal_error", type(error).__name__)
         outcomes[index][side] = sides.guards[side].check(prompts[index], outcome)
 
     async def work() -> None:
         for index, coin in turns:
-            paced = [endpoint for endpoint in live.values() if getattr(endpoint, "paced", True)]
+            both = {
+                side: one.for_prompt(prompts[index]) if isinstance(one, SharedReference) else one
+                for side, one in live.items()
+            }
+            paced = [endpoint for endpoint in both.values() if getattr(endpoint, "paced", True)]
             if paced and not (stop and stop.is_set()):
                 # Both sides queue together. Otherwise pairs that each held one turn would later go
                 # at twice the rate.
                 await asyncio.gather(*(endpoint.turn() for endpoint in paced))
             if stop is not None and stop.is_set():
                 return
-            await asyncio.gather(*(ask(index, side) for side in list(live)[::coin]))
+            await asyncio.gather(*(ask(index, side, both[side]) for side in list(live)[::coin]))
 
     with suppress(TimeoutError):
         async with asyncio.timeout(deadline), asyncio.TaskGroup() as group:

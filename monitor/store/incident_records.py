@@ -182,7 +182,10 @@ def refined(
     # Whoever has acknowledged it and reads that it is calm must be paged if it comes back.
     hinted = (standing.calm or not old.acknowledged_at) and not behavior.sight.in_doubt
     elsewhere = any(behavior.standing_of(test).persists for test in old.covers)
-    if size.ended is not None and hinted and not elsewhere:
+    if new.lag:
+        calm = counted[len(counted) if size.ended is None else size.ended :, 2]
+        new = replace(new, calm_references=[len(calm), float(calm.sum())])
+    if size.ended is not None and hinted and not (elsewhere or new.reached_references()):
         new = replace(new, calm_since=_time_at(counted[:, AT], size.ended))
     else:
         new = replace(new, lately=_lately(new, counted))

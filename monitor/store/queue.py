@@ -234,7 +234,10 @@ def _remaining(
 def discard(connection: sa.Connection, policy: str) -> None:
     """Remove every queued row. They may be sent again."""
     headers = _headers(connection, policy, sa.true())
-    row_ids.release(connection, policy, {header: header.again or Unused() for header in headers})
+    # The times of rows that were kept for a lag lie ahead, and must never count as `forgotten`.
+    row_ids.forget(connection, policy, [row_ids.key_of(row) for row in headers if row.kept])
+    released = {row: row.again or Unused() for row in headers if not row.kept}
+    row_ids.release(connection, policy, released)
     connection.execute(batches.delete().filter_by(policy=policy))
     _set(connection, policy, rows=0, size=0)
 

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from monitor.domain.incidents import Place
 from monitor.store import bank, incidents, queue, stretches
-from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds
+from monitor.store.schema import alerts, deliveries, epochs, pairs, prompts, rounds, traffic_topics
 from monitor.store.views import history_stride
 
 BATCH = 5000
@@ -59,6 +59,8 @@ def prune(connection: sa.Connection, policy: str, before: float, most: int) -> b
     _forget_old_alerts(connection, policy, before)
     bank.discard_shelved(connection, policy, before)
     stretches.forget(connection, policy, before)
+    old_texts = traffic_topics.c.learning_since < before
+    connection.execute(traffic_topics.delete().filter_by(policy=policy).where(old_texts))
     return queue.forget_ids(connection, policy, most)
 
 

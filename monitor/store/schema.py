@@ -178,6 +178,7 @@ traffic_stretches = _table_by_policy(
 traffic_topics = _table_by_policy(
     "traffic_topics",
     sa.Column("count", sa.Integer, nullable=False),
+    sa.Column("learning_since", sa.Double),
     sa.Column("sealed", sa.Boolean, nullable=False),
     sa.Column("body", sa.LargeBinary, nullable=False),
 )

@@ -136,6 +136,8 @@ def status(connection: sa.Connection, name: str) -> PolicyStatus:
         return matches[0]
     known = names(connection)
     fix = suggest(name, known) if known else "run it first"
+    if members := [one for one in known if one.startswith(f"{name}.")]:
+        fix = f"name one of its candidates: {', '.join(sorted(members))}"
     raise InputError(f"this state has no policy {name!r}; {fix}")
 
 

@@ -25,6 +25,7 @@ from monitor.traffic.lagging import Lag
 from monitor.traffic.packing import pack
 from monitor.traffic.topics import with_topics
 
+_SPARE_TAGS = 8
 FORGET_SECONDS = 600.0
 """A refusal or a misspelled tag is forgotten once rows have come without it for this long."""
 _COMPARED_TAGS, _MIN_SIMILARITY = 50, 80
@@ -79,10 +80,11 @@ def take_in(
         with database.read() as connection:
             rows, more = amending.sort_out(connection, policy, stored.key, rows, now)
         scores = [*scores, *more]
-    wanted = {tag for scorer in loaded.scorers.values() for tag in scorer.tags}
-    wanted = wanted.union(*loaded.groups.values())
-    rows = with_topics(database, loaded, stored.key, rows) if policy.topic_count else rows
-    packer = partial(pack, key=stored.key, secret=secret, tags=wanted, now=now)
+    wanted = loaded.wanted_tags
+    rows = with_topics(database, loaded, stored.key, rows, now) if policy.topic_count else rows
+    # An edit may yet ask for other tags of a row that is kept for a lag.
+    spare = (row.prompt.tags[-_SPARE_TAGS:] for row in rows if policy.lag and not private)
+    packer = partial(pack, key=stored.key, secret=secret, tags=wanted.union(*spare), now=now)
     packer = partial(packer, text=bool(sealed or not private))
     batches = [] if policy.lag else [*packer(rows)]
     wanted = {tag for tag in wanted if not is_topic(tag)}
@@ -127,14 +129,14 @@ def _lagged(
     now: float,
 ) -> list[queue.RowBatch]:
     """Return the batches of one stream. Those of kept rows hold no others, since they stay long."""
-    lag, wait = Lag(policy), Clock(now, policy.traffic).longest_wait
+    lag = Lag(policy)
     rows = [lag.with_side(row, key) for row in rows]
     kept = lag.sample(connection, rows, now)
     others = [row for row, keeps in zip(rows, kept, strict=True) if not keeps]
     return [
         *packer(others),
         *(
-            batch._replace(headers=[lag.shifted(header, wait) for header in batch.headers])
+            batch._replace(headers=[*map(lag.shifted, batch.headers)])
             for batch in packer([*compress(rows, kept)])
         ),
     ]

@@ -54,33 +54,34 @@ class Lag:
         near = {self._number(row.at) + step for row in rows for step in (-1, 0, 1)}
         old, new, kept = stretches.read(connection, self._name, near), dict[int, Stretch](), []
         has_room = stored.size < _QUEUE_SHARE * self._limit * queue.BYTES_PER_ROW
+        row_bytes = stored.size / max(stored.rows, 1)
+        most = self._most / max(2 * row_bytes / queue.BYTES_PER_ROW, 1)
         for header in headers:
             number, before = self._number(header.at), known.get(row_ids.key_of(header))
             stretch = old.get(number) or self._begun(
-                header, old.get(number - 1), old.get(number + 1)
+                header, most, old.get(number - 1), old.get(number + 1)
             )
             stretch = stretch._replace(first=min(stretch.first, header.at))
             offered = not (header.side or (before and before.unused is None))
             rate = stretch.rate * (has_room or not offered)
             kept.append(keeps := offered and _priority(header) <= rate)
             # Once a quarter of its room is taken, a stretch keeps ever fewer.
-            if keeps and stretch.kept >= self._most / 4:
-                rate *= math.exp(-16 / self._most) * (stretch.kept + 1 < self._most)
+            if keeps and stretch.kept >= most / 4:
+                rate *= math.exp(-16 / most) * (stretch.kept + 1 < most)
             counts = stretch.offered + offered, stretch.kept + keeps
             old[number] = new[number] = Stretch(stretch.first, rate, *counts)
         stretches.save(connection, self._name, self.setting, new, now)
         return kept
 
-    def _begun(self, header: RowHeader, *neighbors: Stretch | None) -> Stretch:
+    def _begun(self, header: RowHeader, most: float, *neighbors: Stretch | None) -> Stretch:
         """Return a new stretch, with a rate that suits the traffic of those beside it."""
         busiest = max((stretch.offered for stretch in neighbors if stretch), default=0)
-        return Stretch(header.at, min(0.3 * self._most / max(busiest, 1), 1.0))
+        return Stretch(header.at, min(0.3 * most / max(busiest, 1), 1.0))
 
-    def shifted(self, header: RowHeader, longest_wait: float) -> RowHeader:
-        """Return a kept row's header. One from an old log comes in time, if it is still to come."""
-        at, delay = header.at + self.seconds, header.received - header.at
-        received = at + delay if delay <= longest_wait else max(header.received, at + 0.001)
-        return header._replace(at=at, received=received, kept=True)
+    def shifted(self, header: RowHeader) -> RowHeader:
+        """Return a kept row's header. It comes in time, if its time is still to come."""
+        at = header.at + self.seconds
+        return header._replace(at=at, received=max(header.received, at + 0.001), kept=True)
 
     def left_out(
         self, connection: sa.Connection, rows: Sequence[RowHeader], incidents: Iterable[Incident]
@@ -90,19 +91,19 @@ class Lag:
         known = stretches.read(connection, self._name, times | {number - 1 for number in times})
         # The rows of an incident whose model was accepted are the new normal.
         spans = [
-            (min(one.earliest_at, one.began_at), _end(one), one.number)
+            (min(one.earliest_at, one.began_at), _end(one), one)
             for one in incidents
             if one.reason != RESTARTED
         ]
-        left = dict[RowHeader, str | None]()
+        left, first = dict[RowHeader, str | None](), stretches.earliest(connection, self._name)
         for row in rows:
             then = row.at - self.seconds
             if not (row.kept or (row.side and self._is_canary)):
                 left[row] = None
-            elif number := next((n for start, end, n in spans if start <= then <= end), None):
-                left[row] = traffic_problems.tainted(number)
+            elif found := next((one for start, end, one in spans if start <= then <= end), None):
+                left[row] = traffic_problems.tainted(found.number, is_open=not found.ended_at)
             elif not (rate := self._rate(known, then)):
-                left[row] = traffic_problems.NONE_KEPT
+                left[row] = traffic_problems.NONE_KEPT if first and then > first else None
             elif _priority(row) > rate or (self._is_canary and self._rate(known, row.at) is None):
                 left[row] = None
         return left

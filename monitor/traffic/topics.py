@@ -17,7 +17,7 @@ from monitor.domain.examples import last_turn
 from monitor.domain.traffic import PostedRow, topic_tags
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.topics import cluster_of, terms_of, weigh, words_of_cluster
-from monitor.store import rounds
+from monitor.store import queue, rounds
 from monitor.store.database import Database
 from monitor.store.schema import traffic_topics as table
 from monitor.traffic import packing
@@ -27,7 +27,7 @@ _CHARS, _TERMS = 1000, 4000
 
 
 def with_topics(
-    database: Database, loaded: LoadedPolicy, key: bytes, rows: Sequence[PostedRow]
+    database: Database, loaded: LoadedPolicy, key: bytes, rows: Sequence[PostedRow], now: float
 ) -> list[PostedRow]:
     texts = {
         n: last_turn(row.prompt)[-_CHARS:] for n, row in enumerate(rows) if not row.prompt.textless
@@ -36,7 +36,7 @@ def with_topics(
         model = _read(connection, loaded, key) if texts else {}
     if texts and "weights" not in model:
         with database.write(loaded.name) as connection:
-            model = _learn(connection, loaded, key, texts)
+            model = _learn(connection, loaded, key, texts, now)
     tagged, names = list(rows), topic_tags(loaded.policy.topic_count)
     for place, text in texts.items() if "weights" in model else ():
         counts = Counter(term for term in terms_of(text) if term in model["weights"])
@@ -65,7 +65,7 @@ def _opened(body: bytes, sealed: bool, key: bytes, secret: str | None) -> dict[s
 
 
 def _learn(
-    connection: sa.Connection, loaded: LoadedPolicy, key: bytes, texts: dict[int, str]
+    connection: sa.Connection, loaded: LoadedPolicy, key: bytes, texts: dict[int, str], now: float
 ) -> dict[str, Any]:
     """Take early texts out of `texts`, and learn the topics once there are enough."""
     policy, model = loaded.policy, _read(connection, loaded, key)
@@ -74,7 +74,7 @@ def _learn(
     early = list(model.get("texts", ()))
     for place in random.Random(0).sample([*texts], min(len(texts), EARLY_ROWS - len(early))):
         early.append(texts.pop(place))
-    stored: dict[str, Any] = {"texts": early}
+    stored: dict[str, Any] = {"texts": early, "since": model.get("since", now)}
     if len(early) == EARLY_ROWS:  # If these have no words to go by, the next ones are tried.
         stored = {}
         if weighed := weigh(early):
@@ -82,12 +82,32 @@ def _learn(
             words += [""] * (policy.topic_count - len(words))
             named = tuple(words) if policy.privacy.may_quote else ()
             rounds.change_intake(connection, loaded.name, lambda old: old._replace(topics=named))
-    secret = None if policy.privacy.text_in_store else loaded.queue_secret
-    body = packing.packed(json.dumps(stored).encode(), key, secret)
-    connection.execute(table.delete().filter_by(policy=loaded.name))
-    row = {"count": policy.topic_count, "sealed": bool(secret), "body": body}
-    connection.execute(table.insert(), {"policy": loaded.name, **row})
+    _save(connection, loaded, key, stored)
     return _read(connection, loaded, key)
+
+
+def _save(
+    connection: sa.Connection, loaded: LoadedPolicy, key: bytes, model: dict[str, Any]
+) -> None:
+    secret = None if loaded.policy.privacy.text_in_store else loaded.queue_secret
+    body = packing.packed(json.dumps(model, default=np.ndarray.tolist).encode(), key, secret)
+    connection.execute(table.delete().filter_by(policy=loaded.name))
+    row = {"count": loaded.policy.topic_count, "learning_since": model.get("since")}
+    connection.execute(
+        table.insert(), {"policy": loaded.name, "sealed": bool(secret), "body": body, **row}
+    )
+
+
+def apply_privacy(connection: sa.Connection, loaded: LoadedPolicy) -> None:
+    """Remove or seal whatever earlier settings have left of the requests' words."""
+    policy, stored = loaded.policy, queue.read(connection, loaded.name)
+    if not policy.privacy.may_quote:
+        rounds.change_intake(connection, loaded.name, lambda old: old._replace(topics=()))
+    if not policy.privacy.text_in_store and stored:
+        model = _read(connection, loaded, stored.key) if loaded.queue_secret else {}
+        connection.execute(table.delete().filter_by(policy=loaded.name, sealed=False))
+        if model:
+            _save(connection, loaded, stored.key, model)
 
 
 def _fit(

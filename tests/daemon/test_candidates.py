@@ -39,6 +39,16 @@ def test_each_candidate_has_alerts_metrics_and_pages_and_one_page_compares_them(
     assert sum(one.get("tokens/reference/prompt", 0) for one in totals) == 160 * 10
 
 
+def test_commands_know_the_name_of_the_file(database, hosts, tmp_path, cli):
+    with DaemonThread(database, write(tmp_path, hosts, "ab")):
+        wait_for(lambda: alerts_of(database, "bot.b"))
+    shown, paused = (
+        cli(*words, "--state", tmp_path / "state") for words in (["status", "bot"], ["ack", "bot"])
+    )
+    assert shown.status == 1 and "bot.a: " in shown.out
+    assert "name one of its candidates: bot.a, bot.b" in paused.err
+
+
 def test_adding_and_removing_candidates_costs_the_others_nothing(database, hosts, tmp_path):
     with DaemonThread(database, write(tmp_path, hosts, "a")) as daemon:
         before = wait_for(lambda: (epoch := status_of(database, "bot.a").epoch).pairs and epoch)

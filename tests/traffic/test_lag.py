@@ -8,7 +8,8 @@ import pytest
 from monitor.domain import sentences, traffic_problems
 from monitor.domain.errors import InputError
 from monitor.policy.loaded import load_policy
-from monitor.store import queue
+from monitor.store import queue, retention
+from monitor.store.schema import traffic_topics
 from tests.support import streams
 from tests.support.scripted import MIDNIGHT
 from tests.support.streams import DAY, FINE, HOUR
@@ -115,7 +116,7 @@ def test_an_incidents_rows_are_no_reference_and_its_alert_keeps_firing(lagged):
     status = play(feed, hours(0, 16, rate=0.3))
     assert max(then for then, _ in map(times_of, feed.pairs())) < MIDNIGHT + HOUR / 2
     assert [one.recovered_at for one in status.incidents] == [None] and status.firing
-    assert traffic_problems.tainted(1) in status.last_error
+    assert traffic_problems.tainted(1, is_open=True) in status.last_error
     feed.accept()
     streams.send_log(feed, hours(0, 16, rate=0.3))
     status = play(feed, hours(18, 22, rate=0.3))
@@ -127,6 +128,80 @@ def test_a_rollback_within_the_lag_is_a_recovery(lagged):
     streams.send_log(feed, hours(-24, 0))
     assert play(feed, hours(0, 3, rate=0.3)).incidents
     assert not play(feed, hours(3, 14)).firing
+
+
+def test_a_shift_that_began_within_the_log_does_not_recover_against_itself(lagged):
+    feed = lagged(behaviors=[THUMBS | {"epsilon": 0.1}], lag="1d")
+    streams.send_log(feed, hours(-24, -20, 0.9, 300) + hours(-20, 0, 0.4, 300))
+    (incident,) = play(feed, hours(0, 22, 0.4, 300)).incidents
+    assert incident.state == "firing" and not incident.calm_since
+
+
+def test_a_log_that_runs_up_to_now_leaves_no_gap_and_no_error(fed):
+    feed = fed("canary", None, None, **streams.policy_keys(lag="1h", every="1m"))
+    streams.send_log(feed, hours(-1, 0, each=1200))
+    errors = {status.last_error for status in feed.live(hours(0, 1.3, each=1200), 20.0)}
+    assert errors == {None}
+    assert {int((now - MIDNIGHT) // 300) for _, now in map(times_of, feed.pairs())} >= {*range(14)}
+
+
+def test_slow_replies_that_are_worse_raise_no_alert(fed):
+    feed = fed(
+        "canary", [THUMBS | {"direction": "any"}], None, **streams.policy_keys(lag="2h", every="5m")
+    )
+    posted = [
+        (at + 400 * (not row["scores"]["thumbs"]), row) for at, row in hours(0, 8, 0.6, each=400)
+    ]
+    *_, status = feed.live(sorted(posted, key=lambda timed: timed[0]), 30.0)
+    means = [sum(pair.scores["thumbs"][side] for pair in feed.pairs()) for side in (0, 1)]
+    assert status.epoch.pairs > 800 and not status.incidents
+    assert means[0] == pytest.approx(means[1], rel=0.1)
+
+
+def test_rows_that_are_discarded_make_no_later_row_late(lagged, database):
+    feed = lagged(lag="1d", retention={"pairs": 1000})
+    play(feed, hours(0, 14, each=1000))
+    feed.accept()
+    with database.write("bot") as connection:
+        while retention.prune(connection, "bot", 0, 1000):
+            pass
+        assert 0 < queue.read(connection, "bot").forgotten <= feed.now
+
+
+def test_large_rows_are_kept_evenly(lagged, database):
+    feed, rng = lagged(retention={"pairs": 1000}, traffic={"block": "1m"}), random.Random(0)
+    play(feed, [(at, row | {"prompt": rng.randbytes(30_000).hex()}) for at, row in hours(0, 7)])
+    with database.read() as connection:
+        assert 0 < queue.read(connection, "bot").size < 0.6 * 2000 * queue.BYTES_PER_ROW
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_groups_that_an_edit_adds_are_tested_on_the_rows_kept_before(lagged, live):
+    streams.send_log(lagged(live, [FINE], lag="1d"), streams.stream(-1, 0, users=100))
+    by_topic = FINE | {"by": "topic", "group_epsilon": 0.1}
+    tagged = FINE | {"name": "login", "tags": ["login"]}
+    feed = lagged(live, [by_topic, tagged], streams.model(), lag="1d")
+    by_topic, tagged = play(feed, streams.stream(0, 0.6, users=100)).epoch.behaviors
+    assert tagged.evidence.pairs and any(group.standing.pairs for group in by_topic.groups)
+
+
+def test_topics_follow_the_privacy_settings_and_retention(lagged, database):
+    def stored():
+        with database.read() as connection:
+            return [row.sealed for row in connection.execute(traffic_topics.select())]
+
+    private, log = {"lag": "1d", "privacy": {"text_in_store": False}}, streams.stream(-1, 0)
+    streams.send_log(lagged(**private), log[:100])
+    assert stored() == []
+    streams.send_log(feed := lagged(lag="1d"), log[100:200])
+    assert stored() == [False]
+    with database.write("bot") as connection:
+        retention.prune(connection, "bot", feed.now + 1, 1000)
+    assert stored() == []
+    streams.send_log(feed, log[200:])
+    assert feed.status.vitals.intake.topics
+    feed = lagged(behaviors=[FINE | {"by": "topic", "group_epsilon": 0.1}], **private)
+    assert stored() == [True] and not feed.status.vitals.intake.topics
 
 
 def test_rows_that_were_kept_for_another_lag_are_not_used(lagged):
@@ -188,6 +263,7 @@ def test_topics_are_learned_from_early_rows_and_then_frozen(lagged, database, pr
         ({"lag": "30d"}, "write `retention: {age: 32d}`"),
         ({"traffic": {"pair_by": "id"}}, "remove it, or the `lag`"),
         ({"candidate": TRAFFIC | {"lag": "1d"}}, "belongs to the reference"),
+        ({"lag": 7}, "give it a unit"),
         ({"reference": TRAFFIC}, "give the reference a `lag`"),
     ],
 )

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import random
+import time
 from collections import Counter
+from functools import partial
 
 import pytest
 import yaml
@@ -11,6 +13,7 @@ import yaml
 import monitor
 from monitor.config.candidates import MAX_CANDIDATES
 from monitor.policy.loaded import load_policies
+from monitor.workflows.gate.run import GateOptions, run
 from tests.support import asked, dead_endpoint, sometimes, write_policy
 from tests.support.scripted import UNUSED
 from tests.support.viewing import words_of
@@ -100,6 +103,59 @@ def test_a_slow_candidate_delays_no_other(hosts):
 
     slow = hosts("slow", before=until_the_other_has_ended)
     assert hosts.gate({"slow": slow, "quick": hosts("quick")}, schedule={"deadline": 20}).passed
+
+
+def test_replies_that_stall_the_judge_cost_no_other_candidate_its_scores(hosts, server):
+    def grade(body):
+        time.sleep(3 * ("LOOP" in str(body)))
+        return "Grade: 5"
+
+    async def loops(prompt):
+        return "LOOP"
+
+    judge = {"scorer": "judge", "endpoint": server(grade).endpoint(), "rubric": "ok"}
+    candidates = {"loops": loops, "good": hosts("good", before=partial(asyncio.sleep, 0.02))}
+    keys = {"behaviors": [judge | {"epsilon": 0.3}], "schedule": {"deadline": 1}, "max_pairs": 96}
+    assert hosts.gate(candidates, **keys).candidates["good"].verdict == "pass"
+
+
+def test_a_pair_begins_only_when_the_reference_has_its_turn(hosts, server):
+    reference = server(lambda _: "4")
+    keys = {"prompts": PROMPTS, "behaviors": [CORRECT], "schedule": {"pairs": 64, "deadline": 1}}
+    keys |= {"reference": reference.endpoint(requests_per_minute=120), "max_pairs": 64}
+    monitor.gate(candidates={"a": hosts("a"), "b": hosts("b")}, **keys)
+    assert 0 < len(hosts.asked["a"]) <= len(reference.requests) + 1 < 64
+
+
+def test_an_interrupted_gate_gives_the_verdicts_so_far(server, tmp_path):
+    host, stuck = server(lambda _: "4"), server(lambda _: time.sleep(0.5) or "4")
+    path = family(tmp_path, host, {"a": host.endpoint(), "b": stuck.endpoint(concurrency=1)})
+    given = []
+
+    async def interrupt():
+        task, options = asyncio.current_task(), GateOptions(2000, None, True, "")
+        await run(
+            load_policies([path]),
+            options,
+            int,
+            lambda name, _: name == "a" and asyncio.get_running_loop().call_soon(task.cancel),
+            given.append,
+        )
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(interrupt())
+    assert [one.verdict for one in given[0].candidates.values()] == ["pass", "undecided"]
+
+
+def test_the_forecast_counts_judges_against_its_sum(cli, server, tmp_path):
+    host = server(lambda _: "4").endpoint(price={"input": 0, "output": 0})
+    judge = server(lambda _: "Grade: 5")
+    graded = {"scorer": "judge", "rubric": "ok", "epsilon": 0.3}
+    graded["endpoint"] = judge.endpoint(price={"input": 2000, "output": 0})
+    path = family(tmp_path, host, {"a": host, "b": host}, behaviors=[graded])
+    first, second = json.loads(cli("check", path, "--probe", "--json").out)["policies"]
+    assert first["gate"]["probed"] == 16
+    assert second["dollars_per_day"] == pytest.approx(first["dollars_per_day"] / 2)
 
 
 def test_a_recording_serves_all_candidates_and_is_used_once(cli, server, tmp_path):

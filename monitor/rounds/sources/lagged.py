@@ -29,15 +29,22 @@ class LaggedSource(TrafficSource):
         silent = status.vitals.intake.taken_at < now - patience
         if now < first + self._lag.seconds + self._policy.traffic.settle and not silent:
             return Supply(idle="warming_up", selection=replace(supply.selection, why=None))
-        if supply.selection.why == traffic_problems.NO_TRAFFIC and self.live and not silent:
+        why = supply.selection.why
+        if why == traffic_problems.NO_TRAFFIC and self.live and not silent:
             why = traffic_problems.NONE_KEPT
-            return supply._replace(selection=replace(supply.selection, why=why))
-        return supply
+        elif why and why in map(traffic_problems.one_side, range(2)):
+            stopped = status.vitals.intake.taken_at < now - self._policy.traffic.settle
+            why = traffic_problems.NO_TRAFFIC if stopped else traffic_problems.THIN_STREAM
+        return supply._replace(selection=replace(supply.selection, why=why))
 
     def _queued(self, connection: sa.Connection, stored: queue.Queue, clock: Clock) -> Queued:
         """Leave out what has no counterpart, before any unit's turn is counted. Such a row stays
         until it has settled, so that its later scores do not count as late."""
-        headers = queue.headers_until(connection, self.name, clock.now + _AHEAD_SECONDS)
+        is_wanted = self._loaded.wanted_tags.__contains__
+        headers = [
+            row._replace(tags=tuple(filter(is_wanted, row.tags)))
+            for row in queue.headers_until(connection, self.name, clock.now + _AHEAD_SECONDS)
+        ]
         listed = incidents.listed(connection, self.name, limit=_INCIDENTS)
         left = self._lag.left_out(connection, headers, listed)
         ready, gone = set(filter(clock.ready, headers)), list(filter(clock.ready, left))

@@ -31,7 +31,7 @@ from monitor.scorers.provided import Provided
 from monitor.store import epochs, late_scores, outbox, queue, stretches
 from monitor.store import views as stored_views
 from monitor.store.database import Database
-from monitor.traffic import amending, matching, packing
+from monitor.traffic import amending, matching, packing, topics
 from monitor.traffic.blocks import Clock
 from monitor.traffic.choosing import Capacity, QueueSnapshot, choose
 from monitor.traffic.consuming import consume
@@ -115,6 +115,7 @@ class TrafficSource(Source):
 
     def enrol(self, connection: sa.Connection) -> None:
         """Discard the rows that were kept for another lag."""
+        topics.apply_privacy(connection, self._loaded)
         if stretches.has_other(connection, self.name, self._lag.setting):
             epochs.discard_traffic(connection, stored_views.status(connection, self.name))
 

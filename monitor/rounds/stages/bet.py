@@ -10,7 +10,7 @@ another daemon's round, is never used.
 """
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,11 +30,13 @@ from monitor.rounds.records import BetInput, Plan, Scored
 from monitor.rounds.remembering import Remembering, note_frequencies
 from monitor.rounds.scoring import with_scores
 from monitor.rounds.sources.base import Source
+from monitor.scorers.base import Scores
 from monitor.store.conclusion import RoundBets
 
 if TYPE_CHECKING:
     from monitor.betting.policy_test import Feeds, PolicyTest
 
+_CHANGED_TOO = "the references have changed as well"
 MAX_CACHED_BEHAVIORS = 512
 """Each cached behavior takes up to a third of a megabyte."""
 
@@ -94,7 +96,9 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
             scores = scorer.remembered(scores)
             note_frequencies(name, memory, pairs, rows[name], scores[:, 1])
         feeds = _feeds(behavior, [pairs[row] for row in rows[name]])
-        findings[name], trace = test.feed(name, scores, feeds, _open_tests(behavior), plan.period)
+        changed = _with_changed_references(plan, name, [pairs[row] for row in rows[name]], scores)
+        open_tests = _open_tests(behavior, changed)
+        findings[name], trace = test.feed(name, scores, feeds, open_tests, plan.period)
         # A vector is too large to store, so the value that the witness gave it stands in.
         stored[name] = scores if scores.ndim == 2 else trace.values
         sides = 1 if behavior.history else 2
@@ -127,10 +131,30 @@ def _keep(policy: str, cached: _CachedTest) -> None:
         _cache.pop(_rng.choice([policy, *_cache.copy()]), None)
 
 
-def _open_tests(behavior: BehaviorStatus) -> dict[int, OpenTest]:
+def _with_changed_references(
+    plan: Plan, behavior: str, pairs: Sequence[Pair], scores: Scores
+) -> set[int]:
+    """Return the incidents whose shift has reached their references. This goes by the round's
+    scores, which is safe since it can only put off a recovery."""
+    references = [*zip(pairs, scores[:, 0], strict=True)] if scores.ndim == 2 else []
+    return {
+        one.number
+        for one in plan.status.incidents
+        if one.behavior == behavior
+        and one.reached_references(
+            [x for pair, x in references if one.group in pair.tests_of(behavior) and np.isfinite(x)]
+        )
+    }
+
+
+def _open_tests(behavior: BehaviorStatus, unrecoverable: Set[int]) -> dict[int, OpenTest]:
     """Return the tests with an open incident by their numbers, leaving out removed groups."""
     numbers = {name: number for number, name in enumerate(behavior.standings)}
     tests = [test for test in behavior.open if test.group in numbers]
+    tests = [
+        test._replace(untestable=_CHANGED_TOO) if test.incident in unrecoverable else test
+        for test in tests
+    ]
     # A judge that cannot tell good from bad would let any shift recover.
     if behavior.sight.failing or behavior.sight.in_doubt:
         tests = [test._replace(untestable=FAILING) for test in tests]

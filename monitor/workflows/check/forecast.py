@@ -14,17 +14,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from monitor.betting.witnesses.base import complete
+from monitor.config.endpoint import LiveSpec
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.messages import Reply
 from monitor.endpoints.factory import open_endpoint
 from monitor.policy.costs import token_prices
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.tolerances import tolerances
-from monitor.rounds.scoring import score_pairs
+from monitor.rounds.scoring import Calls, score_pairs
 from monitor.rounds.sides import Sides, ask_pairs, draw_prompts
 from monitor.rounds.sources import source_of
 from monitor.rounds.tally import tokens_of
 from monitor.scorers.base import Scores
+from monitor.scorers.beyond_range import BeyondRange
 from monitor.workflows.check.preflight import SideProbe
 from monitor.workflows.gate.rounds import DEFAULT_MIN_PAIRS
 
@@ -64,7 +66,7 @@ async def forecast(
     clearable = {name: one for name, one in given.items() if one.clearable}
     if source_of(loaded).no_gate or loaded.policy.method != "default" or not clearable:
         return None
-    scores, probed = await _self_pairs(loaded, [*clearable], rng)
+    scores, probed = await _self_pairs(loaded, clearable, rng)
     alpha = loaded.family.alpha / loaded.family.size if loaded.family else loaded.policy.alpha
     passes, fails, size = {}, [], loaded.policy.schedule.pairs
     for name, pairs in scores.items():
@@ -94,12 +96,13 @@ async def forecast(
 
 
 async def _self_pairs(
-    loaded: LoadedPolicy, names: Sequence[str], rng: np.random.Generator
+    loaded: LoadedPolicy, clearable: Mapping[str, Tolerance], rng: np.random.Generator
 ) -> tuple[dict[str, Scores], int]:
     """Return these behaviors' scores for pairs in which both replies are the reference's, and the
     number of pairs. A recorded reference cannot be asked, so the candidate stands in for it."""
     side, spec = next(iter(loaded.live.items()))
-    scorers, prices = {name: loaded.scorers[name] for name in names}, token_prices(spec)
+    # Disagreements matter down to a rate of about epsilon, and so must have had a chance to show.
+    fewest = max(FEWEST_PAIRS, *(3 / one.epsilon for one in clearable.values()))
     parts, count, dollars = defaultdict[str, list[Scores]](list), 0, 0.0
     deadline, ends = loaded.policy.schedule.deadline, time.monotonic() + MOST_SECONDS
     async with aclosing(open_endpoint(spec, loaded.generation(side))) as endpoint:
@@ -108,18 +111,33 @@ async def _self_pairs(
             prompts = draw_prompts(loaded.prompts, _BATCH, rng)
             asked = await ask_pairs(Sides(endpoint, endpoint), prompts, rng, deadline)
             pairs, count = [pair for pair in asked if not pair.dropped], count + _BATCH
-            scored = await score_pairs(scorers, pairs, rng, deadline=deadline)
-            for name, scores in scored.scores.items():
-                parts[name].append(scores)
-            for pair in pairs if prices else ():
-                for reply in (one for one in pair.outcomes if isinstance(one, Reply)):
-                    read, written = tokens_of(pair.prompt, reply)
-                    dollars += read * prices["prompt"] + written * prices["completion"]
+            dollars += _dollars(spec, [(one.prompt, x) for one in pairs for x in one.outcomes])
+            for name in clearable:
+                scorer, judged = loaded.scorers[name], Calls()
+                needed = [scorer.behavior] if isinstance(scorer, BeyondRange) else []
+                scorers = {one: loaded.scorers[one] for one in [*needed, name]}
+                scored = await score_pairs(scorers, pairs, rng, judged, deadline)
+                parts[name].append(scored.scores[name])
+                dollars += _dollars(judge, judged) if (judge := scorer.helper()) else 0.0
             seen = (sum(_differ(part).sum() for part in listed) for listed in parts.values())
-            if count >= FEWEST_PAIRS and not any(0 < n < _DISAGREEMENTS for n in seen):
+            if count >= fewest and not any(0 < n < _DISAGREEMENTS for n in seen):
                 break
     joined = {name: np.concatenate(listed) for name, listed in parts.items()}
     return {name: scores for name, scores in joined.items() if len(complete(scores))}, count
+
+
+def _dollars(spec: LiveSpec, calls: Calls) -> float:
+    if not (prices := token_prices(spec)):
+        return 0.0
+    tokens = (tokens_of(prompt, reply) for prompt, reply in calls if isinstance(reply, Reply))
+    return sum(read * prices["prompt"] + written * prices["completion"] for read, written in tokens)
+
+
+def judged_share(loaded: LoadedPolicy) -> float:
+    """Return the share of a pair's judging that is left if the reference's reply has its scores."""
+    scorers = loaded.scorers.values()
+    left = sum(scorer.helper_calls(1 + scorer.pairwise) for scorer in scorers)
+    return left / max(sum(scorer.helper_calls(2) for scorer in scorers), 1)
 
 
 def _differ(pairs: Scores) -> Scores:
@@ -191,9 +209,8 @@ def _cost(
     for number, (loaded, probe) in enumerate(zip(policies, probes, strict=True)):
         judged = source_of(loaded).paid_calls - len(loaded.live)
         daily = max(probe["candidate"].calls_per_day, 1)
-        # The reference's replies are judged once, unless they are judged in pairs.
         pairs = {"candidate": each, "reference": last * (not number)}
-        pairs["judge"] = each * (1 if not number or judged < 2 else 0.5)
+        pairs["judge"] = each * (judged_share(loaded) if number else 1)
         for side, found in probe.items():
             calls += pairs[side] * (judged if side == "judge" else 1)
             price = found.dollars_per_day

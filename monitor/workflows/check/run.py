@@ -13,7 +13,7 @@ from monitor.rounds.sources import source_of
 from monitor.store.database import Database
 from monitor.workflows.check import power, preflight, samples, traffic
 from monitor.workflows.check.edit_costs import edit_cost
-from monitor.workflows.check.forecast import LONGEST, forecast
+from monitor.workflows.check.forecast import LONGEST, forecast, judged_share
 from monitor.workflows.check.preflight import SideProbe
 
 
@@ -63,12 +63,15 @@ def _report(
     }
     warnings = [*preflight.warnings(loaded), *samples.warnings(loaded, seen), *state_warnings]
     dollars = [result.dollars_per_day for result in probes.values()]
+    if shares and (judge := probes.get("judge")) and judge.dollars_per_day:
+        dollars.append((judged_share(loaded) - 1) * judge.dollars_per_day)
     return {
         "name": loaded.name,
         "path": str(loaded.document.path),
         "ok": not any(side.error for side in probes.values()),
         "prompts": len(loaded.prompts),
         "traffic": policy.mode,
+        "lag": policy.lag or None,
         "behaviors": list(loaded.scorers),
         "groups": {
             name: {group: len(places) for group, places in members.items()}

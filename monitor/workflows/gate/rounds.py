@@ -140,6 +140,13 @@ async def run_rounds(
                 focus = [] if result.health.follow_up else _suspects(epoch, _SUSPICION_TO_DRAW)
 
 
+def interrupted(database: Database, loaded: LoadedPolicy, clear_groups: bool) -> GateResult:
+    with database.read() as connection:
+        return _result(
+            "undecided", views.status(connection, loaded.name), 0, clear_groups, [], "time"
+        )
+
+
 def _within_reach(epoch: Epoch, clear_groups: bool) -> list[str]:
     """Return the tests that a pass waits for, except those of a scorer that stays blind."""
     seeing = (

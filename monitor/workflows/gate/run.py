@@ -62,8 +62,10 @@ async def run(
     options: GateOptions,
     progress: Callable[[int], None],
     decided: Callable[[str, GateVerdict], None] = lambda name, verdict: None,
+    interrupted: Callable[[GateVerdict | CandidateVerdicts], None] | None = None,
 ) -> GateVerdict | CandidateVerdicts:
-    """Gate a file's policy, or all of its candidates side by side. `decided` is told of each."""
+    """Gate a file's policy, or all of its candidates side by side. `decided` is told of each.
+    If the gate is cancelled, `interrupted` gets the candidates' verdicts so far."""
     first, family = policies[0], policies[0].family
     for loaded in policies:
         require_secrets(loaded)
@@ -88,9 +90,15 @@ async def run(
                 progress(pairs)
 
             limits = options.max_pairs, options.min_pairs
-            result = await rounds.run_rounds(
-                database, loaded, *limits, advance, clear_groups=options.clear_groups, purse=purse
-            )
+            groups = options.clear_groups
+            try:
+                result = await rounds.run_rounds(
+                    database, loaded, *limits, advance, clear_groups=groups, purse=purse
+                )
+            except asyncio.CancelledError:
+                if not (family and interrupted):
+                    raise
+                result = rounds.interrupted(database, loaded, groups)
             verdict = await asyncio.to_thread(verdict_of, loaded, result, collected)
             if loaded.family:
                 decided(loaded.family.candidate, verdict)
@@ -101,6 +109,10 @@ async def run(
             decisions = await asyncio.gather(*tasks)
             if not any(one.has_data for one in decisions):
                 raise WorkError(decisions[0].verdict.reason)
+        except asyncio.CancelledError:
+            if family and interrupted and not any(task.cancelled() for task in tasks):
+                interrupted(_finish(database, await asyncio.gather(*tasks), options))
+            raise
         except WorkError as error:
             if options.markdown:  # Otherwise an earlier pass would stay in the file.
                 text = wording.without_verdict(family.name if family else first.name, str(error))

@@ -22,6 +22,7 @@ def upgrade() -> None:
         "traffic_scores",
         sa.Column("policy", sa.Text, primary_key=True),
         sa.Column("key", sa.Text, primary_key=True),
+        sa.Column("batch", sa.BigInteger, nullable=False),
         sa.Column("at", sa.Double, nullable=False),
         sa.Column("scores", sa.JSON, nullable=False),
     )

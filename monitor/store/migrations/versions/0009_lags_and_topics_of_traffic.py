@@ -8,6 +8,8 @@ down_revision = "0008"
 
 
 def upgrade() -> None:
+    with op.batch_alter_table("traffic_scores") as table:
+        table.drop_column("batch")
     op.create_table(
         "traffic_stretches",
         sa.Column("policy", sa.Text, primary_key=True),
@@ -23,6 +25,7 @@ def upgrade() -> None:
         "traffic_topics",
         sa.Column("policy", sa.Text, primary_key=True),
         sa.Column("count", sa.Integer, nullable=False),
+        sa.Column("learning_since", sa.Double),
         sa.Column("sealed", sa.Boolean, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
