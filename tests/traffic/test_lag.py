@@ -91,6 +91,7 @@ def test_an_old_log_fills_the_lag_at_once_and_the_alert_is_a_ticket(lagged):
     assert incident.severity == "ticket"
 
 
+@pytest.mark.slow
 def test_the_sample_is_bounded_and_covers_the_whole_lag(lagged, database):
     feed = lagged(retention={"pairs": 1000})
     log = [row for _, row in hours(-6, 0, each=2000)]
@@ -130,6 +131,7 @@ def test_a_rollback_within_the_lag_is_a_recovery(lagged):
     assert not play(feed, hours(3, 14)).firing
 
 
+@pytest.mark.slow
 def test_a_shift_that_began_within_the_log_does_not_recover_against_itself(lagged):
     feed = lagged(behaviors=[THUMBS | {"epsilon": 0.1}], lag="1d")
     streams.send_log(feed, hours(-24, -20, 0.9, 300) + hours(-20, 0, 0.4, 300))
@@ -137,6 +139,7 @@ def test_a_shift_that_began_within_the_log_does_not_recover_against_itself(lagge
     assert incident.state == "firing" and not incident.calm_since
 
 
+@pytest.mark.slow
 def test_a_log_that_runs_up_to_now_leaves_no_gap_and_no_error(fed):
     feed = fed("canary", None, None, **streams.policy_keys(lag="1h", every="1m"))
     streams.send_log(feed, hours(-1, 0, each=1200))
@@ -145,6 +148,7 @@ def test_a_log_that_runs_up_to_now_leaves_no_gap_and_no_error(fed):
     assert {int((now - MIDNIGHT) // 300) for _, now in map(times_of, feed.pairs())} >= {*range(14)}
 
 
+@pytest.mark.slow
 def test_slow_replies_that_are_worse_raise_no_alert(fed):
     feed = fed(
         "canary", [THUMBS | {"direction": "any"}], None, **streams.policy_keys(lag="2h", every="5m")
@@ -158,6 +162,7 @@ def test_slow_replies_that_are_worse_raise_no_alert(fed):
     assert means[0] == pytest.approx(means[1], rel=0.1)
 
 
+@pytest.mark.slow
 def test_rows_that_are_discarded_make_no_later_row_late(lagged, database):
     feed = lagged(lag="1d", retention={"pairs": 1000})
     play(feed, hours(0, 14, each=1000))
