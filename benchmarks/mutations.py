@@ -470,6 +470,36 @@ BREAKS = {
         "(start, {}, None)",
         "traffic/test_episodes.py -k without_a_root",
     ),
+    "candidates: a gate splits alpha": (
+        "workflows/gate/run.py",
+        "family.alpha / family.size",
+        "family.alpha",
+        "workflows/test_candidates.py -k asked_once",
+    ),
+    "candidates: each takes a shared reply once": (
+        "domain/sharing.py",
+        "self._taken[key] = min(start + count, len(items))",
+        "pass",
+        "workflows/test_candidates.py -k asked_once",
+    ),
+    "lag: a unit has one side": (
+        "traffic/lagging.py",
+        "keyed_hash(row.unit or row.id, key)",
+        "keyed_hash(row.id, key)",
+        "traffic/test_lag.py -k one_side",
+    ),
+    "lag: an incident's rows are no reference": (
+        "traffic/lagging.py",
+        "if start <= then <= end",
+        "if False",
+        "traffic/test_lag.py -k no_reference",
+    ),
+    "lag: a shift does not recover against itself": (
+        "rounds/stages/bet.py",
+        "if test.incident in unrecoverable",
+        "if False",
+        "traffic/test_lag.py -k against_itself",
+    ),
 }
 
 
