@@ -6,7 +6,6 @@ t-test of each week's rows against those of the week before, at the same alpha.
 
 import statistics
 import tempfile
-from collections import Counter
 from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
@@ -40,7 +39,7 @@ def t_test(posted):
 
 
 def run(live, change, seed, users):
-    """Return the first incident as it fired, the hours to that, and the t-test's verdict."""
+    """Return the hours to an alert, its mix then and a day later, and the t-test's verdict."""
     days = 7 if change else 28
     log = streams.stream(-7, 0, seed, users)
     posted = streams.stream(0, days, seed, users, **change)
@@ -51,14 +50,33 @@ def run(live, change, seed, users):
         path = traffic_policy(Path(name), "shadow" if live else "canary", behaviors, **keys)
         feed = Feed(database, load_policy(path), streams.model(change.get("falls")))
         streams.send_log(feed, log)
-        incident = streams.first_incident(feed, posted)
-        return incident, incident and (feed.now - MIDNIGHT) / HOUR, t_test(log + posted)
+        hours, mixes = None, []
+        for status in feed.live(posted, 600.0):
+            if status.incidents:
+                hours = hours or (feed.now - MIDNIGHT) / HOUR
+                mixes.append(min(status.incidents, key=lambda one: one.number).mix)
+            if hours and (live or feed.now > MIDNIGHT + hours * HOUR + DAY):
+                break
+        return hours, mixes[:1] + mixes[-1:], t_test(log + posted)
+
+
+def described(mix):
+    if not (mix and mix.changed):
+        return "0%"
+    return f"{mix.explains:.0%}" + f" and {mix.also}" * bool(mix.also)
 
 
 def main():
-    options = arguments(__doc__, months=20, runs=5, only="")
+    options = arguments(__doc__, months=20, runs=6, only="")
     table = Table(
-        "lag", "case", "candidate", "alerts", "median hours", "the mix explains", "t-test"
+        "lag",
+        "case",
+        "candidate",
+        "alerts",
+        "median hours",
+        "the mix explains",
+        "a day later",
+        "t-test",
     )
     for title, change in CASES.items():
         for live in (False, True):
@@ -66,21 +84,21 @@ def main():
             if options.only not in f"{title} {form}":
                 continue
             count, users = (options.runs, 200) if change else (options.months, 30)
-            incidents, hours, tests = zip(
+            hours, mixes, tests = zip(
                 *parallel(run, [(live, change, seed, users) for seed in range(count)]), strict=True
             )
             found = [one for one in hours if one]
-            mixes = Counter(
-                round(one.mix.explains, 1) if one.mix else 0.0
-                for one in incidents
-                if one and not live
+            then, later = (
+                ", ".join(described(both[place]) for both in mixes if both and not live)
+                for place in (0, 1)
             )
             table.row(
                 title,
                 form,
                 f"{len(found)} of {count}",
                 f"{statistics.median(found):.0f}" if found else "",
-                dict(sorted(mixes.items())),
+                then,
+                later,
                 f"{sum(tests)} of {count}",
             )
 

@@ -46,7 +46,8 @@ def counted(tallies: Tallies) -> int:
 
 class Mix(NamedTuple):
     """A `Mix` has the `kind` whose share of the requests has grown most, from `before` to `now`.
-    The share of the shift that it `explains` is 0 unless it has clearly `changed`."""
+    The share of the shift that it `explains` is 0 unless it has clearly `changed`. The scores of
+    the kind `also` have clearly shifted as well, which no mix explains."""
 
     by: str
     changed: bool
@@ -54,6 +55,7 @@ class Mix(NamedTuple):
     kind: str
     before: float
     now: float
+    also: str | None = None
 
     @classmethod
     def of(cls, tallies: Tallies) -> "Mix | None":
@@ -65,11 +67,12 @@ class Mix(NamedTuple):
 
     def __str__(self) -> str:
         if not self.changed:
-            return f"The mix of requests by {self.by} is as it was, and so does not explain this."
+            return f"The mix of requests by {self.by} has not clearly changed."
         moved = f"{self.kind} went from {self.before:.0%} to {self.now:.0%} of them"
         amount = "little" if self.explains < 0.25 else "part" if self.explains < 0.7 else "most"
         share = f"about {round(self.explains, 1):.0%}"
         explains = f"The mix explains {amount} of this ({share})."
+        explains += f" Scores within {self.also} have shifted as well." * bool(self.also)
         return f"The mix of requests changed too: {moved}. {explains}"
 
 
@@ -88,9 +91,23 @@ def _described(by: str, kinds: Mapping[str, Sequence[float]]) -> Mix | None:
     expected = sum(b * (total / a if a else usual) for a, b, total, *_ in kinds.values()) / new
     between = sum((x + y) ** 2 / (a + b) for a, b, x, y, _ in kinds.values())
     rest, noise = new_sum / new - expected, (squares - between) / (old * new)
-    # An alert tends to come when luck has added to a shift, so the rest is cleared of its noise.
-    whole = expected - usual + (rest and rest * max(1 - _LUCK * noise / rest**2, 0.0))
+    way = math.copysign(1, new_sum / new - usual)
+    errors, moved = max((way * _standard_errors(*row), name) for name, row in kinds.items())
+    also = moved if errors > _CLEAR else None
+    if rest and not also:  # An alert tends to come when luck has added to a shift.
+        rest *= max(1 - _LUCK * noise / rest**2, 0.0)
+    whole = expected - usual + rest
     explains = min(max((expected - usual) / whole, 0.0), 1.0) if whole and changed else 0.0
     kind = max(kinds, key=lambda name: kinds[name][1] / new - kinds[name][0] / old)
-    shares = kinds[kind][0] / old, kinds[kind][1] / new
-    return Mix(by, changed, round(explains, 2), kind, *(round(share, 3) for share in shares))
+    shares = round(kinds[kind][0] / old, 3), round(kinds[kind][1] / new, 3)
+    return Mix(by, changed, round(explains, 2), kind, *shares, also)
+
+
+def _standard_errors(
+    old: float, new: float, old_sum: float, new_sum: float, squares: float
+) -> float:
+    """Return by how many standard errors one kind's mean has risen."""
+    spread = squares - (old_sum + new_sum) ** 2 / (old + new)
+    if not (old and new and spread > 1e-9):
+        return 0.0
+    return (new_sum / new - old_sum / old) / math.sqrt(spread / (old * new))

@@ -73,10 +73,3 @@ def send_log(feed, posted):
     rows = [row for at, row in posted if at <= feed.now]
     for start in range(0, len(rows), 2000):
         feed.post(rows[start : start + 2000])
-
-
-def first_incident(feed, posted, batch=600.0):
-    """Post the rows as they come, and return the first incident, if there is one."""
-    return next(
-        (status.incidents[0] for status in feed.live(posted, batch) if status.incidents), None
-    )

@@ -7,6 +7,7 @@ import pytest
 
 from monitor.domain import sentences, traffic_problems
 from monitor.domain.errors import InputError
+from monitor.domain.mix import Mix
 from monitor.policy.loaded import load_policy
 from monitor.store import queue, retention
 from monitor.store.schema import traffic_topics
@@ -244,6 +245,13 @@ def test_the_mix_explains_a_change_in_what_users_ask(lagged, database, by):
 def test_the_mix_does_not_explain_a_fall_within_a_topic(lagged):
     incident = first_mix(lagged(behaviors=[FINE], lag="7d"), falls={"shipping": 0.7})
     assert incident.mix.explains < 0.25 and incident.lies_in == ("shipping",)
+
+
+def test_a_changed_mix_does_not_hide_a_fall_within_a_topic():
+    kinds = {"coding": [200, 600, 100, 300, 400], "shipping": [800, 400, 680, 300, 980]}
+    assert str(Mix.of({"tag": kinds})).endswith("Scores within shipping have shifted as well.")
+    kinds["shipping"][3:] = 335, 1015
+    assert Mix.of({"tag": kinds})[2:] == (1.0, "coding", 0.2, 0.6, None)
 
 
 @pytest.mark.parametrize("private", [False, True])
