@@ -10,7 +10,7 @@ import json
 import random
 from collections import Counter
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import monitor
 from benchmarks.common import Table, arguments, parallel
@@ -84,13 +84,14 @@ def foretold(path, seed, epsilon):
 
 
 def main():
-    options = arguments(__doc__, runs=20, probes=10)
+    options = arguments(__doc__, gates=150, runs=20, probes=10)
     path, seeds = options.data / "repeats-gpt4o.jsonl", range(options.runs)
-    table = Table("candidates", "gates", "median calls", "verdicts")
+    table = Table("candidates", "gates", "median calls", "mean calls", "verdicts")
     for title, together in {"five separate": False, "one for all": True}.items():
-        calls, verdicts = zip(*parallel(gates, [(path, n, together) for n in seeds]), strict=True)
+        jobs = [(path, n, together) for n in range(options.gates)]
+        calls, verdicts = zip(*parallel(gates, jobs), strict=True)
         counts = {name: dict(Counter(one[name] for one in verdicts)) for name in DAMAGE}
-        table.row(title, f"{median(calls):,.0f}", counts)
+        table.row(title, f"{median(calls):,.0f}", f"{mean(calls):,.0f}", counts)
     table = Table("forecast", "epsilon", "to", "median pairs", "median forecast", "forecasts")
     (accuracy,) = parallel(accuracy_in, [(path,)])
     for epsilon in (0.015, 0.03, 0.06):

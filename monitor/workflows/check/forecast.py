@@ -180,7 +180,8 @@ def _lengths(
 def _worse(tolerance: Tolerance, pairs: Scores, rng: np.random.Generator) -> Scores:
     """Return many pairs like these, in which the candidate has moved by twice the tolerance."""
     both = complete(pairs)
-    pairs = rng.choice(np.concatenate([both, both[:, ::-1]]), 10_000)
+    # Copies keep the sides exactly alike, where draws would add a shift of some size by chance.
+    pairs = rng.permutation(np.tile([*both, *both[:, ::-1]], (5000 // len(both), 1)))
     sign = -1 if tolerance.direction == "down" else 1
     if tolerance.direction == "any" and tolerance.yes_no and pairs.mean() > 0.5:
         sign = -1
@@ -193,7 +194,7 @@ def _worse(tolerance: Tolerance, pairs: Scores, rng: np.random.Generator) -> Sco
         beyond = max([scores.max(), *edges]) + 1
         target = max(0, sign) if tolerance.yes_no else beyond
         room = np.mean(scores < target)
-    pairs[rng.random(len(pairs)) * room < moved, 1] = sign * target
+    pairs[np.linspace(0, room, len(pairs), endpoint=False) < moved, 1] = sign * target
     return pairs
 
 
