@@ -164,7 +164,8 @@ def test_a_shift_pages_by_both_paths_and_resolves_after_a_rollback(server, tmp_p
             "alert_id" in alert["labels"]: alert
             for body in receiver.bodies
             for alert in body["alerts"]
-            if alert["labels"]["policy"] == "bot"
+            if (alert["labels"]["policy"], alert["labels"]["alertname"])
+            == ("bot", "ShiftwatchShift")
         }
         by_rule = told[False]["annotations"]
         assert re.fullmatch(

@@ -49,7 +49,7 @@ def report(database, incident=None):
 
 
 def test_all_give_the_same_figures_and_refine_them_together(database, stage, cli):
-    (alert,) = alerts_of(database)
+    (alert,) = (one for one in alerts_of(database) if one.kind == "shift")
     first = record(database)
     assert alert.summary == f"bot: {sentences.summary(first)}" and "v1 became v2" in alert.summary
     assert alert.to_json()["incident"] == first.to_json()
@@ -114,7 +114,7 @@ def test_the_resolved_message_has_the_note_and_the_latest_figures(database, stag
     with database.write() as connection:
         while owed := outbox.next_deliveries(connection):
             outbox.close_delivery(connection, owed[0].id, "delivered")
-            sent.append(owed[0].alert.to_json())
+            sent += [owed[0].alert.to_json()] * (owed[0].alert.kind == "shift")
     incident = record(database)
     assert [(body["note"], body["incident"]["estimate"]) for body in sent] == [
         (None, incident.first._asdict()),

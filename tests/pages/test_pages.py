@@ -146,8 +146,9 @@ def test_the_fleet_has_trouble_first_and_can_be_filtered(site, browser):
         "search",
         "summaries",
     ]
-    assert texts(browser, ".fleet .badge")[:5] == [
+    assert texts(browser, ".fleet .badge")[:6] == [
         "shift",
+        "warning",
         "no data",
         "losing replies",
         "paused",

@@ -190,7 +190,7 @@ def allowed(depth):
 COSTLY = {
     "unknown keys": (10, lambda n: {f"key{number}": 0 for number in range(n)}),
     "results of calls": (
-        200,
+        500,
         lambda n: {
             "prompt": None,
             "messages": [
@@ -207,11 +207,13 @@ COSTLY = {
 def test_no_row_takes_more_than_a_few_steps_for_each_of_its_parts():
     """This test needs a new process. Python 3.11 can hang in a trace once a thread has been
     interrupted."""
-    bodies = [lines([row(**fields(1000))]) for _, fields in COSTLY.values()]
+    bodies = [lines([row(**fields(n))]) for _, fields in COSTLY.values() for n in (500, 1000)]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         counts = pool.map(calls_for, bodies)
-    for (name, (steps, _)), count in zip(COSTLY.items(), counts, strict=True):
-        assert count < steps * 1000, name
+    for (name, (steps, _)), half, count in zip(
+        COSTLY.items(), counts[::2], counts[1::2], strict=True
+    ):
+        assert count < min(steps * 1000, 2.05 * half), name
 
 
 @pytest.mark.parametrize("field", ["tiny values", "wide text"])

@@ -95,7 +95,8 @@ def call_of(span: Span) -> ModelCall:
             # An empty message is a reply only where text was being captured.
             if request or request_problem or not is_empty:
                 reply["reply"] = answer
-            reply["finish"] = reply["finish"] or answer.finish or reply["finish"]
+            if answer.finish is not None:  # An empty one marks a stream that broke.
+                reply["finish"] = reply["finish"] or answer.finish
     except SHAPE_ERRORS:
         outcome = UNRECOGNIZED
     if outcome == UNRECOGNIZED:
