@@ -52,6 +52,8 @@ TIMINGS = {
 SUM = "microseconds"
 """The key of a histogram's sum ends with this word. The sum counts millionths of any unit."""
 DEFAULT_STATE = "shiftwatch-state"
+DEFAULT_MIN_PAIRS = 200
+"""A gate takes this many pairs if a behavior can never be shown to be within tolerance."""
 PRIVATE = "@"
 """No policy's name has this. A name with it is a gate's, and is not listed."""
 

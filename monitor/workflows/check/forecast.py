@@ -17,6 +17,7 @@ from monitor.betting.witnesses.base import complete
 from monitor.config.endpoint import LiveSpec
 from monitor.domain.evidence import Evidence, Tolerance
 from monitor.domain.messages import Reply
+from monitor.domain.status import DEFAULT_MIN_PAIRS
 from monitor.endpoints.factory import open_endpoint
 from monitor.policy.costs import token_prices
 from monitor.policy.loaded import LoadedPolicy
@@ -28,7 +29,6 @@ from monitor.rounds.tally import tokens_of
 from monitor.scorers.base import Scores
 from monitor.scorers.beyond_range import BeyondRange
 from monitor.workflows.check.preflight import SideProbe
-from monitor.workflows.gate.rounds import DEFAULT_MIN_PAIRS
 
 FEWEST_PAIRS, MOST_PAIRS, MOST_SECONDS, MOST_DOLLARS = 64, 256, 60.0, 0.5
 LONGEST = 20_000

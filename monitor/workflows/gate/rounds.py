@@ -11,7 +11,7 @@ from typing import NamedTuple
 from monitor.domain import sentences
 from monitor.domain.alerts import Alert
 from monitor.domain.groups import label
-from monitor.domain.status import PRIVATE, Epoch, PolicyStatus, Verdict
+from monitor.domain.status import DEFAULT_MIN_PAIRS, PRIVATE, Epoch, PolicyStatus, Verdict
 from monitor.domain.text import one_line
 from monitor.policy.loaded import LoadedPolicy
 from monitor.policy.tolerances import fresh_behaviors
@@ -23,7 +23,6 @@ from monitor.store import epochs, views
 from monitor.store.database import Database
 from monitor.workflows.gate.purse import Purse
 
-DEFAULT_MIN_PAIRS = 200
 _LISTED = 12
 _SUSPICION_TO_HOLD, _SUSPICION_TO_DRAW = 1.0, 2.0
 """A group's `suspicion` says how much worse than usual its recent pairs look. Above the first value
