@@ -471,9 +471,9 @@ BREAKS = {
         "traffic/test_episodes.py -k without_a_root",
     ),
     "candidates: a gate splits alpha": (
-        "workflows/gate/run.py",
-        "family.alpha / family.size",
-        "family.alpha",
+        "config/candidates.py",
+        "self.alpha / self.size",
+        "self.alpha",
         "workflows/test_candidates.py -k asked_once",
     ),
     "candidates: each takes a shared reply once": (

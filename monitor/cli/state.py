@@ -39,9 +39,8 @@ def status(
 
     with open_state(state) as database:
         with database.read() as connection:
-            known = views.names(connection)
-        candidates = [one for one in known if name not in known and one.startswith(f"{name}.")]
-        show_status(database, candidates or [name] if name else None, as_json=as_json)
+            names = (views.candidates_of(connection, name) or [name]) if name else None
+        show_status(database, names, as_json=as_json)
 
 
 def show_status(

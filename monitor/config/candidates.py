@@ -21,6 +21,11 @@ class Family(NamedTuple):
     size: int
     candidate: str
 
+    @property
+    def gate_alpha(self) -> float:
+        """Return the part of alpha that each candidate has in a gate."""
+        return self.alpha / self.size
+
 
 def documents_in(document: Document) -> list[Document]:
     """Return a document for each candidate, or else the one that there is or that was chosen."""

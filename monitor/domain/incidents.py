@@ -15,7 +15,9 @@ from monitor.domain.versions import VersionChange, Versions
 Moved = Literal["up", "down", "changed"]
 MOVED: dict[int, Moved] = {1: "up", -1: "down", 0: "changed"}
 IncidentState = Literal["firing", "acknowledged", "recovered", "ended"]
-RECOVERED, RESTARTED = "recovered", "acknowledged and restarted"
+RESTARTED = "acknowledged and restarted"
+"""An incident ends with this reason, which is stored, when a person accepts the model."""
+RECOVERED = "recovered"
 """An incident, its alert and an epoch end with this reason when all is well again."""
 Place = tuple[int, int]
 """A `Place` is a stored pair's epoch and position."""

@@ -59,8 +59,9 @@ class Share:
 
     def draw(self, name: str | None, prompts: Sequence[Prompt], count: int) -> list[Prompt]:
         """Draw from the set of prompts with that name, as the other candidates do."""
-        rng = self._draws.setdefault(name, random.Random(f"{self._shelf.seed} {name}"))
-        return rng.choices(prompts, k=count)
+        if name not in self._draws:
+            self._draws[name] = random.Random(f"{self._shelf.seed} {name}")
+        return self._draws[name].choices(prompts, k=count)
 
     def take(self, key: Hashable, count: int, make: Callable[[int], Sequence[T]]) -> list[T]:
         """Return the next items under this key. `make` adds those that the shelf still lacks, as

@@ -1,5 +1,6 @@
 """This module sets several candidates in one table, for gates, `compare` and the daemon alike."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -104,12 +105,49 @@ class CandidateTable:
         return plots
 
 
+class JointResult(ABC):
+    """This is what a gate or `compare` returns for several `candidates`, each of which has a
+    verdict. It is true only if all of them have `passed`."""
+
+    candidates: Mapping[str, Any]
+
+    @abstractmethod
+    def table(self) -> CandidateTable: ...
+
+    @property
+    def verdict(self) -> Verdict:
+        return joint_verdict(one.verdict for one in self.candidates.values())
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def to_markdown(self) -> str:
+        return self.table().to_markdown()
+
+    _repr_markdown_ = __str__ = to_markdown
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
 def _placed(bound: Bound, start: float, width: float) -> Bound:
     low, high, least, most = (
         edge if end is None else 100 * (end - start) / width
         for end, edge in zip(bound[:4], (0.0, 100.0, 0.0, 100.0), strict=True)
     )
     return Bound(low, high, least, most, bound.words)
+
+
+def service_cells(
+    failed: int, requests: int, latency: float | None, price: float | None
+) -> dict[str, str]:
+    """Return the cells on how reliably, quickly and cheaply a candidate answers."""
+    return {
+        "failures": f"{failed:,} of {requests:,}",
+        "median latency": "" if latency is None else f"{latency:.3g} s",
+        "1,000 requests": price_cell(price),
+    }
 
 
 def price_cell(dollars: float | None) -> str:

@@ -117,9 +117,8 @@ def load_policy(
 ) -> LoadedPolicy:
     """Load a policy file. With `any_candidate`, one that has several gives the first."""
     document = read_document(path)
-    return load_all(documents_in(document)[0] if any_candidate else one_of(document), None, hosts)[
-        0
-    ]
+    chosen = documents_in(document)[0] if any_candidate else one_of(document)
+    return load_all(chosen, hosts=hosts)[0]
 
 
 def load_all(

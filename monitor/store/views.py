@@ -131,12 +131,18 @@ def names(connection: sa.Connection) -> Sequence[str]:
     return connection.scalars(listed).all()
 
 
+def candidates_of(connection: sa.Connection, name: str) -> list[str]:
+    """Return the policies of the candidates, if this is the name of their file and of no policy."""
+    known = names(connection)
+    return [] if name in known else [one for one in known if one.startswith(f"{name}.")]
+
+
 def status(connection: sa.Connection, name: str) -> PolicyStatus:
     if matches := _statuses(connection, _ONE, name=name):
         return matches[0]
     known = names(connection)
     fix = suggest(name, known) if known else "run it first"
-    if members := [one for one in known if one.startswith(f"{name}.")]:
+    if members := candidates_of(connection, name):
         fix = f"name one of its candidates: {', '.join(sorted(members))}"
     raise InputError(f"this state has no policy {name!r}; {fix}")
 

@@ -10,7 +10,7 @@ from monitor.domain.behavior import RECENT_PAIRS, BehaviorStatus
 from monitor.domain.messages import Reply
 from monitor.domain.numbers import figure
 from monitor.domain.status import PolicyStatus
-from monitor.pages.candidates import Bound, CandidateRow, CandidateTable, in_order, price_cell
+from monitor.pages.candidates import Bound, CandidateRow, CandidateTable, in_order, service_cells
 from monitor.store import views
 
 _NOTE = (
@@ -54,11 +54,7 @@ def _row(connection: sa.Connection, name: str, status: PolicyStatus) -> Candidat
     if "price/candidate/prompt" in status.limits and requests > failed:
         price = 1000 * status.dollars_of(tokens | {"spent/calls": 1, "spent/replies": 1})
         price /= requests - failed
-    cells |= {
-        "failures": f"{failed:,} of {requests:,}",
-        "median latency": f"{median(latencies):.3g} s" if latencies else "",
-        "1,000 requests": price_cell(price),
-    }
+    cells |= service_cells(failed, requests, median(latencies) if latencies else None, price)
     reason = f"It has had {epoch.pairs:,} pairs in this epoch."
     if status.incidents:
         reason = " ".join(map(sentences.what, status.incidents[:3]))

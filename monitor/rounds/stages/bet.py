@@ -95,8 +95,9 @@ def _update(factory: PolicyTestFactory, plan: Plan, batch: BetInput) -> RoundBet
         elif isinstance(memory := test.memory_of(name), ReplyMemory):
             scores = scorer.remembered(scores)
             note_frequencies(name, memory, pairs, rows[name], scores[:, 1])
-        feeds = _feeds(behavior, [pairs[row] for row in rows[name]])
-        changed = _with_changed_references(plan, name, [pairs[row] for row in rows[name]], scores)
+        scored = [pairs[row] for row in rows[name]]
+        feeds = _feeds(behavior, scored)
+        changed = _with_changed_references(plan, name, scored, scores)
         open_tests = _open_tests(behavior, changed)
         findings[name], trace = test.feed(name, scores, feeds, open_tests, plan.period)
         # A vector is too large to store, so the value that the witness gave it stands in.
@@ -136,12 +137,12 @@ def _with_changed_references(
 ) -> set[int]:
     """Return the incidents whose shift has reached their references. This goes by the round's
     scores, which is safe since it can only put off a recovery."""
-    references = [*zip(pairs, scores[:, 0], strict=True)] if scores.ndim == 2 else []
+    lagged = [one for one in plan.status.incidents if one.behavior == behavior and one.lag]
+    references = [*zip(pairs, scores[:, 0], strict=True)] if lagged and scores.ndim == 2 else []
     return {
         one.number
-        for one in plan.status.incidents
-        if one.behavior == behavior
-        and one.reached_references(
+        for one in lagged
+        if one.reached_references(
             [x for pair, x in references if one.group in pair.tests_of(behavior) and np.isfinite(x)]
         )
     }

@@ -67,7 +67,7 @@ async def forecast(
     if source_of(loaded).no_gate or loaded.policy.method != "default" or not clearable:
         return None
     scores, probed = await _self_pairs(loaded, clearable, rng)
-    alpha = loaded.family.alpha / loaded.family.size if loaded.family else loaded.policy.alpha
+    alpha = loaded.family.gate_alpha if loaded.family else loaded.policy.alpha
     passes, fails, size = {}, [], loaded.policy.schedule.pairs
     for name, pairs in scores.items():
         tolerance, scorer = replace(clearable[name], groups=0), loaded.scorers[name]

@@ -7,8 +7,7 @@ from typing import Any
 
 from monitor.domain.errors import InputError
 from monitor.domain.numbers import figure
-from monitor.domain.status import Verdict
-from monitor.pages.candidates import Bound, CandidateRow, CandidateTable, in_order, joint_verdict
+from monitor.pages.candidates import Bound, CandidateRow, CandidateTable, JointResult, in_order
 from monitor.workflows.compare import wording
 from monitor.workflows.compare.result import EXAMPLES, Comparison, example_of_flip
 
@@ -16,19 +15,11 @@ _SCALAR = {"history": None, "vector": False, "unit": "pairs"}
 
 
 @dataclass(frozen=True, repr=False)
-class Comparisons:
+class Comparisons(JointResult):
     """`compare` returns `Comparisons` for several `candidates`. It is true only if all `passed`."""
 
     alpha: float
     candidates: Mapping[str, Comparison]
-
-    @property
-    def verdict(self) -> Verdict:
-        return joint_verdict(one.verdict for one in self.candidates.values())
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict == "pass"
 
     def to_json(self) -> dict[str, Any]:
         candidates = {name: one.to_json() for name, one in self.candidates.items()}
@@ -44,16 +35,8 @@ class Comparisons:
         rows = in_order(_row(*named) for named in self.candidates.items())
         return CandidateTable("compare", rows, {"mean": figure(widest.mean_reference)}, notes)
 
-    def to_markdown(self) -> str:
-        return self.table().to_markdown()
-
     def to_html(self) -> str:
         return self.table().to_html()
-
-    _repr_markdown_ = __str__ = to_markdown
-
-    def __bool__(self) -> bool:
-        return self.passed
 
     def __repr__(self) -> str:
         return f"<compare: {self.verdict}. {self.table().headline}>"

@@ -102,9 +102,9 @@ async def _gate(
         keys.pop("min_pairs", None),
         keys.pop("clear_groups", True),
         os.fspath(keys.pop("state", os.environ.get("SHIFTWATCH_STATE", DEFAULT_STATE))),
+        max_dollars=keys.pop("max_dollars", None),
         **paths,
     )
-    options = replace(options, max_dollars=keys.pop("max_dollars", None))
     policies = load_all(_document(policy, keys))
     errors: deque[BaseException] = deque(maxlen=1)
     function.function_loop.set(loop)

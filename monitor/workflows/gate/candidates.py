@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from monitor.domain.status import Verdict
 from monitor.pages.candidates import (
     Bound,
     CandidateRow,
     CandidateTable,
+    JointResult,
     in_order,
-    joint_verdict,
     price_cell,
+    service_cells,
 )
 from monitor.pages.examples import Example
 from monitor.workflows.gate import wording
@@ -22,7 +22,7 @@ Examples = Mapping[str, Sequence[tuple[Example, Any]]]
 
 
 @dataclass(frozen=True, repr=False)
-class CandidateVerdicts:
+class CandidateVerdicts(JointResult):
     """`gate` returns `CandidateVerdicts` for a policy with `candidates`. It is true only if all of
     them `passed`. `candidates` has those that passed first, with the cheapest on top."""
 
@@ -37,14 +37,6 @@ class CandidateVerdicts:
     ) -> "CandidateVerdicts":
         rows = in_order(_row(*named, ()) for named in verdicts.items())
         return cls(policy, alpha, {row.name: verdicts[row.name] for row in rows}, examples)
-
-    @property
-    def verdict(self) -> Verdict:
-        return joint_verdict(one.verdict for one in self.candidates.values())
-
-    @property
-    def passed(self) -> bool:
-        return self.verdict == "pass"
 
     @property
     def calls(self) -> int:
@@ -81,36 +73,21 @@ class CandidateVerdicts:
         ]
         return CandidateTable(f"gate for {self.policy}", rows, reference, notes)
 
-    def to_markdown(self) -> str:
-        return self.table().to_markdown()
-
-    _repr_markdown_ = __str__ = to_markdown
-
-    def __bool__(self) -> bool:
-        return self.passed
-
     def __repr__(self) -> str:
         return f"<gate {self.policy}: {self.verdict}. {self.table().headline}>"
 
 
 def _row(name: str, verdict: GateVerdict, examples: Sequence[tuple[Example, Any]]) -> CandidateRow:
     behaviors = verdict.behaviors
-    failed = sum(
-        n for kind in verdict.failures.get("candidate", {}).values() for n in kind.values()
-    )
-    latency = verdict.median_latency
-    cells = {key: _cell(behavior) for key, behavior in behaviors.items()} | {
-        "failures": f"{failed:,} of {verdict.requests.get('candidate', 0):,}",
-        "median latency": "" if latency is None else f"{latency:.3g} s",
-        "1,000 requests": price_cell(verdict.dollars_per_1000),
-    }
+    price, requests = verdict.dollars_per_1000, verdict.requests.get("candidate", 0)
+    cells = {key: _cell(behavior) for key, behavior in behaviors.items()}
+    cells |= service_cells(verdict.candidate_failures, requests, verdict.median_latency, price)
     bounds = {
         key: Bound(one.distance_lower, one.distance_upper, None, one.epsilon, words)
         for key, one in behaviors.items()
         if (words := wording.bound(one))
     }
     reason = " ".join([wording.headline(verdict), *wording.notes(verdict)])
-    price = verdict.dollars_per_1000
     return CandidateRow(name, verdict.verdict, reason, cells, bounds, price, examples)
 
 

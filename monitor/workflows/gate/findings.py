@@ -103,13 +103,16 @@ class GateFindings:
         return round(sum(known), 8) if len(known) == len(self.spent) else None
 
     @property
+    def candidate_failures(self) -> int:
+        return sum(sum(kind.values()) for kind in self.failures.get("candidate", {}).values())
+
+    @property
     def dollars_per_1000(self) -> float | None:
         """Return what a thousand requests of the candidate cost."""
         spent = self.spent["candidate"]
         if spent.dollars is None or not spent.prompt_tokens + spent.completion_tokens:
             return None
-        failed = self.failures.get("candidate", {}).values()
-        replies = self.requests["candidate"] - sum(n for kind in failed for n in kind.values())
+        replies = self.requests["candidate"] - self.candidate_failures
         return round(1000 * spent.dollars / max(replies, 1), 6)
 
     @property

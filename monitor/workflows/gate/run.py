@@ -135,7 +135,7 @@ def _for_gate(loaded: LoadedPolicy) -> LoadedPolicy:
     """Return a candidate's policy with the part of alpha that it has in a gate."""
     if not (family := loaded.family):
         return loaded
-    policy = loaded.policy.model_copy(update={"alpha": family.alpha / family.size})
+    policy = loaded.policy.model_copy(update={"alpha": family.gate_alpha})
     return replace(loaded, policy=policy)
 
 
